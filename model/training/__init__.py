@@ -1,0 +1,1 @@
+"""Training a letter model on text files, and measuring its loss."""
