@@ -7,6 +7,8 @@ from typing import Literal, get_args
 from model.errors import LetterpressError
 
 Activation = Literal["relu", "gelu", "gelu_tanh"]
+AttentionScale = Literal["head_size", "width", "one"]
+Device = Literal["auto", "cpu", "cuda"]
 NORM_EPSILON = 1e-5
 LARGEST = {
     "vocabulary_size": 1 << 18,

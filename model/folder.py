@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import json
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from model.config import Architecture
 from model.errors import LetterpressError
+from model.files import make_folder, write_draft
 from model.subwords import SubwordTokenizer
 from model.tokenizer import LetterTokenizer, Tokenizer
 
@@ -82,7 +82,7 @@ def read_model(folder: Path) -> Model:
     try:
         config = _read_config(folder)
         tokenizer = (
-            SubwordTokenizer(config.subwords, config.end_token)
+            SubwordTokenizer.from_definition(config.subwords, config.end_token)
             if config.subwords
             else LetterTokenizer(config.vocabulary, config.start_token, config.end_token)
         )
@@ -137,31 +137,13 @@ def write_model(model: Model, folder: Path, replace: bool = False) -> None:
         "origin": model.origin,
         **model.tokenizer.to_json(),
     }
-    folder.mkdir(parents=True, exist_ok=True)
-    weights_draft = _draft(folder / WEIGHTS, safetensors.numpy.save(model.tensors, {"sha256": model.checksum}))
-    config_draft = _draft(folder / CONFIG, json.dumps(config, indent=1).encode() + b"\n")
+    make_folder(folder)
+    weights_draft = write_draft(folder / WEIGHTS, safetensors.numpy.save(model.tensors, {"sha256": model.checksum}))
+    config_draft = write_draft(folder / CONFIG, json.dumps(config, indent=1).encode() + b"\n")
     if not _holds_same_kind(folder, Config.model_validate(config)):
         (folder / CONFIG).unlink(missing_ok=True)
     weights_draft.replace(folder / WEIGHTS)
     config_draft.replace(folder / CONFIG)
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    _draft(path, content).replace(path)
-
-
-def _draft(path: Path, content: bytes) -> Path:
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.chmod(0o644)
-    except BaseException:
-        draft.unlink(missing_ok=True)
-        raise
-    return draft
 
 
 def _holds_same_kind(folder: Path, config: Config) -> bool:

@@ -30,6 +30,11 @@ def keep_all(vectors: Tensor) -> Tensor:
     return vectors
 
 
+def _table(rows: int, width: int) -> nn.Embedding:
+    """Zeros, until training or a model folder fills it."""
+    return nn.Embedding.from_pretrained(torch.zeros(rows, width), freeze=False)
+
+
 class Block(nn.Module):
     def __init__(self, shape: Architecture, index: int) -> None:
         super().__init__()
@@ -47,25 +52,27 @@ class Block(nn.Module):
         self.mlp_contract = nn.Linear(shape.mlp_width, shape.width, shape.linear_bias)
 
     def forward(self, hidden: Tensor, attend: Attend, dropout: Dropout) -> Tensor:
-        normed = self.attention_norm(hidden)  # [batch, time, width]
-        projected = self.query_key_value(normed).unflatten(
-            -1, (3, self.heads, -1)
-        )  # [batch, time, 3, heads, head_size]
-        query, key, value = (part.transpose(1, 2) for part in projected.unbind(2))  # [batch, heads, time, head_size]
-        mixed = attend(self.index, query, key, value).transpose(1, 2).flatten(2)  # [batch, time, heads * head_size]
-        hidden_after_attention = hidden + dropout(self.attention_output(mixed))  # [batch, time, width]
+        """[batch, time, width] -> [batch, time, width]"""
+        hidden_after_attention = hidden + dropout(self.attention(self.attention_norm(hidden), attend))
+        return hidden_after_attention + dropout(self.mlp(self.mlp_norm(hidden_after_attention)))
 
-        normed = self.mlp_norm(hidden_after_attention)  # [batch, time, width]
+    def attention(self, normed: Tensor, attend: Attend) -> Tensor:
+        projected = self.query_key_value(normed).unflatten(-1, (3, self.heads, -1))  # [batch, time, 3, heads, size]
+        query, key, value = (part.transpose(1, 2) for part in projected.unbind(2))  # [batch, heads, time, size]
+        mixed = attend(self.index, query, key, value).transpose(1, 2).flatten(2)  # [batch, time, heads * size]
+        return self.attention_output(mixed)  # [batch, time, width]
+
+    def mlp(self, normed: Tensor) -> Tensor:
         expanded = self.activate(self.mlp_expand(normed))  # [batch, time, mlp_width]
-        return hidden_after_attention + dropout(self.mlp_contract(expanded))  # [batch, time, width]
+        return self.mlp_contract(expanded)  # [batch, time, width]
 
 
 class GPT(nn.Module):
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
         self.shape = shape
-        self.token_table = nn.Embedding(shape.vocabulary_size, shape.width)
-        self.position_table = nn.Embedding(shape.window, shape.width)
+        self.token_table = _table(shape.vocabulary_size, shape.width)
+        self.position_table = _table(shape.window, shape.width)
         self.blocks = nn.ModuleList(Block(shape, index) for index in range(shape.blocks))
         self.final_norm = nn.LayerNorm(shape.width, NORM_EPSILON, bias=shape.norm_bias)
         self.head = nn.Linear(shape.width, shape.vocabulary_size, shape.head_bias)
@@ -96,7 +103,10 @@ class GPT(nn.Module):
     @classmethod
     def from_tensors(cls, shape: Architecture, tensors: Mapping[str, np.ndarray]) -> "GPT":
         """A frozen model that shares the tensors' memory."""
-        gpt = cls(shape).requires_grad_(False)
-        for name, parameter in gpt.named_parameters():
-            parameter.data = torch.from_numpy(tensors[name])
-        return gpt
+        with torch.device("meta"):
+            gpt = cls(shape)
+        state = {name: torch.from_numpy(tensor) for name, tensor in tensors.items()}
+        gpt.load_state_dict({"head.weight": state["token_table.weight"]} | state, assign=True)
+        if shape.tied:
+            gpt.head.weight = gpt.token_table.weight
+        return gpt.requires_grad_(False)

@@ -1,5 +1,6 @@
 """Text to token ids and back."""
 
+import codecs
 import re
 import unicodedata
 from abc import ABC, abstractmethod
@@ -62,6 +63,11 @@ class Tokenizer(ABC):
 
     def decode(self, tokens: Sequence[int]) -> str:
         return self.utf8(tokens).decode(errors="replace")
+
+    def texts(self, tokens: Sequence[int]) -> list[str]:
+        """Each token's text. A character that is split belongs to the token that completes it."""
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        return [decoder.decode(self.pieces[token]) for token in tokens]
 
     def utf8(self, tokens: Sequence[int]) -> bytes:
         return b"".join([self.pieces[token] for token in tokens])

@@ -64,3 +64,9 @@ def rows_of(text: str, tokenizer: Tokenizer, window: int, step: int | None = Non
 def inputs_and_targets(rows: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
     rows = rows[:, : int((rows != PADDING).sum(1).max())].to(device, torch.int64)
     return rows[:, :-1].clamp(min=0), rows[:, 1:]
+
+
+def spread(rows: Tensor, most_tokens: int) -> Tensor:
+    """Evenly spaced rows, that together hold at most so many tokens."""
+    count = max(1, most_tokens // (rows.shape[1] - 1))
+    return rows if len(rows) <= count else rows[torch.arange(count) * len(rows) // count]

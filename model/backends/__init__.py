@@ -1,0 +1,1 @@
+"""What computes the model: one interface, a torch backend and the CPU kernel."""

@@ -1,0 +1,1 @@
+"""The tuned CPU kernel. `forward.py` is the model; the other files are what it stands on."""

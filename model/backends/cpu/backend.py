@@ -1,0 +1,91 @@
+"""The kernel's Python side: memory, lanes and helper threads."""
+
+import threading
+import time
+from collections.abc import Sequence
+from queue import SimpleQueue
+from typing import Any
+
+import numpy as np
+
+from model.backends.base import PASS_OVERHEAD, Backend, Result, Row
+from model.backends.cpu.forward import run
+from model.backends.cpu.memory import Cache, Scratch, pack_weights
+from model.backends.cpu.team import Team
+from model.backends.passes import Batch, Packer
+from model.config import Architecture
+from model.native.vectors import LANES
+
+PASS_CAPACITY = 256  # positions
+LARGEST_TEAM = 8
+SHARED_WEIGHTS = 4_000_000  # parameters; a larger model comes from main memory, so all threads share each pass
+LEAST_PER_MEMBER = 1_000_000  # multiply-adds of a pass, under which barriers cost more than a thread gains
+LEAST_FOR_TEAM = 16_000_000  # multiply-adds of a call, under which waking a thread does
+
+
+class KernelBackend(Backend):
+    name, device = "kernel", "cpu"
+
+    def __init__(self, shape: Architecture, tensors: dict[str, np.ndarray], slots: int, threads: int) -> None:
+        super().__init__(shape, slots, threads)
+        self._parameters = shape.parameters
+        self.lanes = threads if self._parameters < SHARED_WEIGHTS else 1
+        self._members = min(threads, LARGEST_TEAM) if self.lanes > 1 else threads
+        self._weights, self._cache, self._packer = pack_weights(shape, tensors), Cache.of(shape, slots), Packer(shape)
+        self._spaces = [
+            (Batch.holding(PASS_CAPACITY), Scratch.of(shape, PASS_CAPACITY, self._members), _counters(1))
+            for _ in range(self.lanes)
+        ]
+        self._team_rests_until = 0.0
+        self._inboxes: list[SimpleQueue[Any]] = [SimpleQueue() for _ in range(self._members - 1)]
+        for inbox in self._inboxes:
+            threading.Thread(target=_help, args=(inbox,), name="kernel-helper", daemon=True).start()
+
+    def advance(self, rows: Sequence[Row], lane: int = 0, alone: bool = True) -> list[Result]:
+        work = self._packer.pack(rows, self.slots)
+        batch, scratch, counters = self._spaces[lane]
+        job = (self._weights, self._cache, work, batch, scratch)
+        members = self._useful_members(rows) if alone else 1
+        if members == 1 or not self._run_as_team(job, members):
+            run(*job, Team(0, 1, counters))
+        return self._packer.results(rows, work)
+
+    def _useful_members(self, rows: Sequence[Row]) -> int:
+        positions, passes = 0, 1
+        for row in rows:
+            moves = max(0, len(row.tokens) + len(row.draws) - 1 - self.shape.window) // row.stride
+            positions += len(row.tokens) - row.cached + len(row.draws) + moves * self.shape.window
+            passes = max(passes, len(row.draws))
+        cost = (positions + passes * PASS_OVERHEAD) * self._parameters
+        if cost < LEAST_FOR_TEAM or time.monotonic() < self._team_rests_until:
+            return 1
+        return max(1, min(self._members, cost // passes // LEAST_PER_MEMBER))
+
+    def _run_as_team(self, job: tuple[Any, ...], members: int) -> bool:
+        counters, began = _counters(members), time.monotonic()
+        for rank in range(1, members):
+            self._inboxes[rank - 1].put((*job, Team(rank, members, counters)))
+        finished = run(*job, Team(0, members, counters))
+        if not finished:
+            now = time.monotonic()
+            self._team_rests_until = now + min(8 * (now - began), 1)
+        return finished
+
+    def copy(self, source: int, target: int, count: int) -> None:
+        keys, values = self._cache
+        panels = -(-count // LANES)
+        keys[target, :, :, :panels] = keys[source, :, :, :panels]
+        values[target, :, :, :, :count] = values[source, :, :, :, :count]
+
+    def close(self) -> None:
+        for inbox in self._inboxes:
+            inbox.put(None)
+
+
+def _counters(members: int) -> np.ndarray:
+    return np.zeros((members, 16), np.int64)
+
+
+def _help(inbox: SimpleQueue[Any]) -> None:
+    while job := inbox.get():
+        run(*job)

@@ -1,0 +1,1 @@
+"""Turning other programs' checkpoints into models, or refusing them with a reason."""

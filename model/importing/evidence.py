@@ -1,0 +1,122 @@
+"""The loss on the corpus, as evidence about what a checkpoint hides."""
+
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from model.config import NORM_EPSILON
+from model.errors import LetterpressError
+from model.gpt import GPT, Attend, Block, Dropout
+from model.importing.assembling import Hidden, assemble
+from model.importing.recognising import Parts
+from model.importing.vocabulary import Reading
+from model.training.corpus import PADDING, rows_of, spread
+from model.training.evaluation import token_losses
+
+MULTIPLY_ADDS = 2.5e10  # for one trial
+FEWEST_TOKENS, MOST_TOKENS = 1024, 16384
+MOST_LETTERS_READ = 2_000_000
+SMALL_LEAD, CLEAR_LEAD = 0.002, 0.01  # nats a token
+
+
+class Evidence:
+    def __init__(self, parts: Parts, reading: Reading, window: int) -> None:
+        self._parts, self.reading, self._window = parts, reading, window
+        tokenizer = reading.tokenizer
+        text = tokenizer.spell(reading.text[:MOST_LETTERS_READ], skip_unknown=True).text
+        if len(text.strip()) < 20:
+            raise LetterpressError(
+                "the corpus has next to no text in the model's letters; give the one it was trained on"
+            )
+        parameters = 12 * len(parts.blocks) * parts.token_table.shape[1] ** 2 + parts.token_table.numel()
+        tokens = min(max(int(MULTIPLY_ADDS / parameters), FEWEST_TOKENS), MOST_TOKENS)
+        self._rows = spread(rows_of(text, tokenizer, window), tokens)
+        self._targets = self._rows[:, 1:][self._rows[:, 1:] != PADDING].long()
+        self._trials: dict[Hidden, Tensor] = {}
+
+    def losses(self, hidden: Hidden, alter: Callable[[Block], None] | None = None) -> Tensor:
+        if alter is None and hidden in self._trials:
+            return self._trials[hidden]
+        gpt = GPT.from_tensors(*assemble(self._parts, hidden, len(self.reading.tokenizer.pieces), self._window))
+        if alter:
+            gpt.apply(lambda module: alter(module) if isinstance(module, Block) else None)
+        losses = token_losses(gpt, self._rows)
+        losses = losses[~losses.isnan()]
+        return losses if alter else self._trials.setdefault(hidden, losses)
+
+    def loss(self, hidden: Hidden) -> float:
+        return self.losses(hidden).mean().item()
+
+    def beats(self, one: Hidden, other: Hidden, lead: float) -> bool:
+        return _is_ahead(self.losses(one), self.losses(other), lead)
+
+    def check(self, hidden: Hidden) -> None:
+        """Refuse a model that does no better than counting letters, or that a design we do not serve fits better."""
+        losses, counts = self.losses(hidden), self._targets.bincount()
+        by_frequency = -(counts / counts.sum()).log()[self._targets].double()
+        for design, alter in OTHER_DESIGNS.items():
+            other = self.losses(hidden, alter)
+            if _is_ahead(other, losses, CLEAR_LEAD) and other.mean() < by_frequency.mean():
+                raise LetterpressError(
+                    f"the weights fit a model with {design} (loss {other.mean():.3f} against {losses.mean():.3f}), "
+                    "which Letterpress does not serve; `letterpress train` makes a plain GPT from the same text"
+                )
+        advice = "give --corpus with the very text that it was trained on, or --vocab with its meta.pkl"
+        if losses.mean() > by_frequency.mean() + 0.1:
+            raise LetterpressError(
+                f"the loss on the corpus is {losses.mean():.2f}, and letter frequencies alone give {by_frequency.mean():.2f}: "
+                f"the vocabulary is wrong, or the model is untrained or not a plain GPT; {advice}"
+            )
+        # A vocabulary that is wrong in a few letters shifts only some ids, and the mean hides that.
+        excess = self._targets.bincount(losses - by_frequency) / counts
+        suspects = torch.nonzero((counts >= 10) & (excess > 1.5)).flatten().tolist()
+        if self.reading.is_guess and len(suspects) >= 2:
+            letters = self.reading.tokenizer.decode(suspects[:12])
+            raise LetterpressError(
+                f"the model cannot predict the letters {letters!r}, so the vocabulary is wrong; {advice}"
+            )
+
+
+def _is_ahead(losses: Tensor, others: Tensor, lead: float) -> bool:
+    """By at least `lead`, and by three standard errors of the token-by-token difference."""
+    gain = others - losses
+    return bool(gain.mean() > max(lead, 3 * gain.std().item() / len(gain) ** 0.5))
+
+
+# Designs with the same tensors as ours.
+
+
+def _activation(function: Callable[[Tensor], Tensor]) -> Callable[[Block], None]:
+    return lambda block: setattr(block, "activate", function)
+
+
+def _rms_norms(block: Block) -> None:
+    def forward(norm: nn.LayerNorm, hidden: Tensor) -> Tensor:
+        normed = functional.rms_norm(hidden, norm.normalized_shape, norm.weight, NORM_EPSILON)
+        return normed if norm.bias is None else normed + norm.bias
+
+    for norm in (block.attention_norm, block.mlp_norm):
+        norm.forward = types.MethodType(forward, norm)  # type: ignore[method-assign]
+
+
+def _rewired(wire: Callable[[Tensor, Any, Any], Tensor]) -> Callable[[Block], None]:
+    """`wire` takes the vectors, a norm and a layer, and gives the vectors after that half of the block."""
+
+    def forward(block: Block, hidden: Tensor, attend: Attend, dropout: Dropout) -> Tensor:
+        hidden = wire(hidden, block.attention_norm, lambda normed: block.attention(normed, attend))
+        return wire(hidden, block.mlp_norm, block.mlp)
+
+    return lambda block: setattr(block, "forward", types.MethodType(forward, block))
+
+
+OTHER_DESIGNS = {
+    "LayerNorm after each residual sum": _rewired(lambda hidden, norm, layer: norm(hidden + layer(hidden))),
+    "LayerNorm on the residual path": _rewired(lambda hidden, norm, layer: norm(hidden) + layer(norm(hidden))),
+    "RMSNorm": _rms_norms,
+    "the SiLU activation": _activation(functional.silu),
+    "the tanh activation": _activation(torch.tanh),
+}

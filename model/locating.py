@@ -1,0 +1,27 @@
+"""From what a user names to a model: a folder, a shipped model, or a GPT-2 on the Hugging Face hub."""
+
+import re
+from pathlib import Path
+
+from model.errors import LetterpressError
+from model.folder import CONFIG, SHIPPED, Model, read_model, shipped_names
+from model.importing import hugging_face
+
+DEFAULT = "shakespeare"
+
+
+def open_model(name: str | None) -> Model:
+    if name is None:
+        return read_model(SHIPPED / DEFAULT)
+    folder = Path(name).expanduser()
+    if name in shipped_names() and not (folder / CONFIG).exists():
+        return read_model(SHIPPED / name)
+    if hugging_face.is_its_folder(folder):
+        return hugging_face.read_folder(folder)
+    if folder.is_dir():
+        return read_model(folder)
+    if folder.exists():
+        raise LetterpressError(f"{name} is a file, not a model folder; `letterpress import` converts a checkpoint")
+    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*|[\w-]*gpt2[\w-]*", name) and not Path(folder.parts[0]).exists():
+        return hugging_face.from_hub(name)
+    raise LetterpressError(f"there is no model folder at {name}; the shipped models are {', '.join(shipped_names())}")

@@ -1,0 +1,180 @@
+"""A SIMD vector of 16 floats, as a Numba type.
+
+Arithmetic, comparisons and the functions below work lane by lane, and a plain number stands for
+16 copies of itself. LLVM maps a vector onto one AVX-512 register, two of AVX2 or four of NEON.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+from model.native.compiler import inlined
+
+LANES = 16
+FLOATS = ir.VectorType(ir.FloatType(), LANES)
+INTEGERS = ir.VectorType(ir.IntType(32), LANES)
+Vector = Any
+
+
+class _VectorType(types.Type):
+    pass
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, FLOATS)
+
+
+VECTOR = _VectorType("Vector")
+
+
+def padded(count: int) -> int:
+    """`count` floats, rounded up to whole vectors."""
+    return -(-count // LANES) * LANES
+
+
+def aligned_zeros(*shape: int) -> np.ndarray:
+    """Float32 zeros that start on a cache line. Memory is taken only as they are written."""
+    count = int(np.prod(shape))
+    memory = np.zeros(count + LANES, np.float32)
+    skip = -memory.ctypes.data // 4 % LANES
+    return memory[skip : skip + count].reshape(shape)
+
+
+# LLVM building blocks.
+
+
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def emit_splat(builder: Any, number: Any) -> Any:
+    first = builder.insert_element(FLOATS(ir.Undefined), number, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, INTEGERS([0] * LANES))
+
+
+def emit_fma(builder: Any, left: Any, right: Any, addend: Any) -> Any:
+    return call(builder, f"llvm.fmuladd.v{LANES}f32", FLOATS, left, right, addend)
+
+
+def _operation(emit: Callable[..., Any], result: Any = VECTOR) -> Any:
+    """An intrinsic of one to four vectors or numbers. `emit` takes the builder and that many LLVM vectors."""
+
+    def typed(*kinds: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            def as_vector(value: Any, kind: Any) -> Any:
+                return (
+                    value if kind == VECTOR else emit_splat(builder, context.cast(builder, value, kind, types.float32))
+                )
+
+            return emit(builder, *map(as_vector, values, signature.args))
+
+        return result(*kinds), generate
+
+    by_arity: list[Callable[..., Any]] = [
+        lambda typer, a: typed(a),
+        lambda typer, a, b: typed(a, b),
+        lambda typer, a, b, c: typed(a, b, c),
+        lambda typer, a, b, c, d: typed(a, b, c, d),
+    ]
+    return intrinsic(by_arity[emit.__code__.co_argcount - 2])
+
+
+def _fold(combine: Callable[..., Any]) -> Any:
+    """Combine a vector's lanes by halves, in a fixed order."""
+
+    def emit(builder: Any, vector: Any) -> Any:
+        for half in (8, 4, 2, 1):
+            swapped = builder.shuffle_vector(vector, vector, INTEGERS([lane ^ half for lane in range(LANES)]))
+            vector = combine(builder, vector, swapped)
+        return builder.extract_element(vector, ir.IntType(32)(0))
+
+    return _operation(emit, types.float32)
+
+
+def _emit_maximum(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+def _emit_add_to_exponent(builder: Any, number: Any, low_bits: Any) -> Any:
+    exponent = builder.shl(builder.bitcast(low_bits, INTEGERS), INTEGERS([23] * LANES))
+    return builder.bitcast(builder.add(builder.bitcast(number, INTEGERS), exponent), FLOATS)
+
+
+def _pointer(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, values[0])
+    if context.enable_boundscheck:
+        for index in (values[1], builder.add(values[1], values[1].type(LANES - 1))):
+            cgutils.do_boundscheck(context, builder, index, array.nitems)
+    return builder.bitcast(builder.gep(array.data, [values[1]]), FLOATS.as_pointer())
+
+
+# What compiled code calls.
+
+splat = _operation(lambda builder, a: a)
+fma = _operation(emit_fma)
+maximum = _operation(_emit_maximum)
+minimum = _operation(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+magnitude = _operation(lambda builder, a: call(builder, f"llvm.fabs.v{LANES}f32", FLOATS, a))
+# where_less(a, b, then, otherwise)
+where_less = _operation(lambda builder, a, b, c, d: builder.select(builder.fcmp_ordered("<", a, b), c, d))
+lane_sum = _fold(lambda builder, a, b: builder.fadd(a, b))
+lane_maximum = _fold(_emit_maximum)
+_lane_numbers = _operation(lambda builder, first: builder.fadd(first, FLOATS([float(lane) for lane in range(LANES)])))
+_add_to_exponent = _operation(_emit_add_to_exponent)
+
+
+def _define_operator(symbol: Callable[..., Any], instruction: str) -> None:
+    operation = _operation(lambda builder, a, b: getattr(builder, instruction)(a, b))
+
+    @overload(symbol, jit_options={"forceinline": True})
+    def choose(a, b):  # type: ignore[no-untyped-def]  # Numba wants the signature of the lambda
+        return (lambda a, b: operation(a, b)) if VECTOR in (a, b) else None
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
+
+
+@intrinsic
+def load(typer: Any, floats: Any, at: Any) -> Any:
+    """floats[at : at + 16], of a contiguous array."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_pointer(context, builder, signature, values), align=4)
+
+    return VECTOR(floats, types.intp), generate
+
+
+@intrinsic
+def store(typer: Any, floats: Any, at: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[2], _pointer(context, builder, signature, values), align=4)
+
+    return types.void(floats, types.intp, VECTOR), generate
+
+
+@inlined
+def load_up_to(floats: np.ndarray, at: int, end: int, filler: float) -> Vector:
+    """`load`, with `filler` in place of floats[end:]."""
+    return where_less(_lane_numbers(0), end - at, load(floats, at), filler)
+
+
+@inlined
+def exp2(x: Vector) -> Vector:
+    """2 ** x for x up to 100, within 2e-7 of its value. Below -100 it is zero, which keeps slow denormals away."""
+    shifted = x + 12582912.0  # 1.5 * 2**23: the sum's low bits hold x, rounded to a whole number
+    rest = x - (shifted - 12582912.0)
+    power = fma(fma(rest, 0.00132647423, 0.00967151798), rest, 0.0555073376)
+    power = fma(fma(fma(power, rest, 0.24022242), rest, 0.693146978), rest, 1.0)
+    return where_less(x, -100.0, 0.0, _add_to_exponent(power, shifted))

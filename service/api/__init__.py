@@ -1,0 +1,1 @@
+"""The routes: thin translations to and from the engine."""

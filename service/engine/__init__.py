@@ -1,0 +1,1 @@
+"""Continuous batching: from sequences of tokens to bursts on a backend, and back."""
