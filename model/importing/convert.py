@@ -61,7 +61,9 @@ def convert(path: Path, corpus: list[Path], vocab: Path | None, flags: Flags) ->
         if reading.tokenizer.start is None
         else "lines; token 0, a newline, starts and ends each",
         **{field.replace("_", " "): f"{getattr(hidden, field)}, {why}" for field, why in (reasons | decided).items()},
-        "loss": f"{evidence.loss(hidden):.4f} nats a token on the corpus" if evidence else "not measured: no --corpus",
+        "loss": f"{evidence.overall_loss(hidden):.4f} nats a token, on windows from the whole corpus"
+        if evidence
+        else "not measured: no --corpus",
     }
     origin = {"decisions": decisions} | ({"corpus_sha256": digest(read_text(corpus))} if corpus else {})
     return Model(architecture, reading.tokenizer, tensors, origin)

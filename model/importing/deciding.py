@@ -25,7 +25,7 @@ def questions(parts: Parts, layout: Layout, known: dict[str, Any]) -> list[Quest
     head_counts = [count for count in range(1, min(MOST_HEADS, width // SMALLEST_HEAD) + 1) if width % count == 0]
     asked = [
         Question("heads", head_counts or [1], layout.heads, SMALL_LEAD),
-        Question("activation", get_args(Activation), layout.activation, CLEAR_LEAD),
+        Question("activation", get_args(Activation), layout.activation, SMALL_LEAD),
         Question("attention_scale", get_args(AttentionScale), layout.attention_scale, CLEAR_LEAD),
     ]
     if layout.name == "unknown":

@@ -34,14 +34,16 @@ class Evidence:
             )
         parameters = 12 * len(parts.blocks) * parts.token_table.shape[1] ** 2 + parts.token_table.numel()
         tokens = min(max(int(MULTIPLY_ADDS / parameters), FEWEST_TOKENS), MOST_TOKENS)
-        self._rows = spread(rows_of(text, tokenizer, window), tokens)
+        # The last tenth is usually held back, and an overfitted model's loss on it is mostly noise.
+        self._rows = spread(rows_of(text[: int(0.9 * len(text))], tokenizer, window, step=max(1, window // 4)), tokens)
+        self._rows_of_all = spread(rows_of(text, tokenizer, window, step=1), tokens)
         self._targets = self._rows[:, 1:][self._rows[:, 1:] != PADDING].long()
         self._trials: dict[Hidden, Tensor] = {}
 
     def losses(self, hidden: Hidden, alter: Callable[[Block], None] | None = None) -> Tensor:
         if alter is None and hidden in self._trials:
             return self._trials[hidden]
-        gpt = GPT.from_tensors(*assemble(self._parts, hidden, len(self.reading.tokenizer.pieces), self._window))
+        gpt = self._gpt(hidden)
         if alter:
             gpt.apply(lambda module: alter(module) if isinstance(module, Block) else None)
         losses = token_losses(gpt, self._rows)
@@ -50,6 +52,12 @@ class Evidence:
 
     def loss(self, hidden: Hidden) -> float:
         return self.losses(hidden).mean().item()
+
+    def overall_loss(self, hidden: Hidden) -> float:
+        return token_losses(self._gpt(hidden), self._rows_of_all).nanmean().item()
+
+    def _gpt(self, hidden: Hidden) -> GPT:
+        return GPT.from_tensors(*assemble(self._parts, hidden, len(self.reading.tokenizer.pieces), self._window))
 
     def beats(self, one: Hidden, other: Hidden, lead: float) -> bool:
         return _is_ahead(self.losses(one), self.losses(other), lead)
@@ -82,9 +90,9 @@ class Evidence:
 
 
 def _is_ahead(losses: Tensor, others: Tensor, lead: float) -> bool:
-    """By at least `lead`, and by three standard errors of the token-by-token difference."""
+    """By at least `lead` (less for a text learnt by heart), and by three standard errors of the token-by-token difference."""
     gain = others - losses
-    return bool(gain.mean() > max(lead, 3 * gain.std().item() / len(gain) ** 0.5))
+    return bool(gain.mean() > max(lead * min(1, others.mean().item()), 3 * gain.std().item() / len(gain) ** 0.5))
 
 
 # Designs with the same tensors as ours.

@@ -47,7 +47,7 @@ def identify(parts: Parts) -> Layout:
         return Layout("MiniGPT", "gelu", heads=4 if size == (4, 128) else None)
     if named("attn.heads.0.mask", "ff.net.0"):
         return Layout("the story lesson", "relu")
-    if named("sa.heads.0", "ffwd.net.0"):  # the video scales by the width, and the repository by the head size
+    if named("tril") or named(".sa.", ".net.0."):  # its video scales by the width, and its repository by the head size
         return Layout("Karpathy's lecture", "relu", attention_scale=None)
     return Layout("unknown", attention_scale=None if parts.heads else "head_size")
 

@@ -99,7 +99,7 @@ class Served:
             if not isinstance(self.tokenizer, LetterTokenizer):
                 raise Unsupported("allowed works on letter models only; this model writes subwords", "allowed")
             mask = token_mask(size, self.allowed_indices(self.tokenizer.letters, allowed))
-        return Sampling(temperature, top_k if top_k and top_k < size else 0, top_p, mask)
+        return Sampling(float(temperature), top_k if top_k and top_k < size else 0, float(top_p), mask)
 
     def check_size(self, tokens: int, param: str) -> None:
         if tokens > (limit := self.settings.max_request_tokens):

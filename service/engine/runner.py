@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import threading
 import time
 from collections.abc import AsyncIterator
@@ -13,6 +14,7 @@ from service.errors import Overloaded, ServiceError, Unavailable
 from service.metrics import Metrics
 
 FAILURES_UNTIL_UNHEALTHY = 3
+LONGEST_BURST = 30  # seconds, after which a burst counts as hung
 SPEED_MEMORY = 0.98  # the weight that the speed estimate keeps at each burst
 
 
@@ -82,6 +84,7 @@ class Engine:
         self._job_of: dict[Sequence, Job] = {}
         self._idle_lanes = list(reversed(range(backend.lanes)))
         self._busy_seconds, self._busy_positions = 0.003, float(backend.burst_positions)  # their ratio is our speed
+        self._began = [math.inf] * backend.lanes  # each lane's burst in progress
         self._failures = 0  # bursts in a row
         self._dispatch_is_due = self._stopped = False
         self.accepting = True
@@ -94,7 +97,9 @@ class Engine:
 
     @property
     def healthy(self) -> bool:
-        return self._failures < FAILURES_UNTIL_UNHEALTHY and all(thread.is_alive() for thread in self._threads)
+        hung = time.monotonic() - min(self._began) > LONGEST_BURST
+        died = not self._stopped and not all(thread.is_alive() for thread in self._threads)
+        return self._failures < FAILURES_UNTIL_UNHEALTHY and not hung and not died
 
     @property
     def idle(self) -> bool:
@@ -144,7 +149,7 @@ class Engine:
                 job.wake()
             self._work_arrived.notify_all()
         for thread in self._threads:
-            thread.join()
+            thread.join(timeout=1)
         self._backend.close()
 
     def _admit(self, job: Job, sequences: list[Sequence]) -> None:
@@ -198,11 +203,13 @@ class Engine:
         burst, lane, began = self._scheduler.start_burst(), self._idle_lanes.pop(), time.monotonic()
         if self._scheduler.has_work():
             self._work_arrived.notify()
+        self._began[lane] = began
         self._lock.release()
         try:
             failed = not self._advance(burst, lane)
         finally:
             self._lock.acquire()
+        self._began[lane] = math.inf
         self._idle_lanes.append(lane)
         self._failures = self._failures + 1 if failed else 0
         changed = self._update_jobs(burst, began, failed)

@@ -18,6 +18,7 @@ from model.native.vectors import LANES
 
 PASS_CAPACITY = 256  # positions
 LARGEST_TEAM = 8
+LONGEST_REST = 1.0  # seconds on one thread, after a team was hindered
 SHARED_WEIGHTS = 4_000_000  # parameters; a larger model comes from main memory, so all threads share each pass
 LEAST_PER_MEMBER = 1_000_000  # multiply-adds of a pass, under which barriers cost more than a thread gains
 LEAST_FOR_TEAM = 16_000_000  # multiply-adds of a call, under which waking a thread does
@@ -68,7 +69,7 @@ class KernelBackend(Backend):
         finished = run(*job, Team(0, members, counters))
         if not finished:
             now = time.monotonic()
-            self._team_rests_until = now + min(8 * (now - began), 1)
+            self._team_rests_until = now + min(8 * (now - began), LONGEST_REST)
         return finished
 
     def copy(self, source: int, target: int, count: int) -> None:

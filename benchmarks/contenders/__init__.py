@@ -1,0 +1,1 @@
+"""Each contender has `probabilities(tokens)` and `measure(workload, seconds)`."""

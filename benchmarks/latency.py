@@ -1,0 +1,100 @@
+"""The figures that have no peer: start-up, memory, idling, single requests, and the machine's ceiling."""
+
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.contenders.letterpress import COMPLETION_TOKENS, serving
+from benchmarks.load import repeat, wrk
+from benchmarks.workloads import prompts
+from model.backends.base import Row
+from model.backends.cpu.products import corner, multiply
+from model.backends.startup import start_backend
+from model.hardware import usable_cores
+from model.locating import open_model
+from model.native.compiler import entry_without_gil
+from model.native.vectors import aligned_zeros
+from model.sampling import Sampling
+
+
+def figures(seconds: int, scratch: Path) -> Iterator[tuple[str, str]]:
+    model, cache = open_model(None), scratch / "cache"
+
+    def texts(length: int, field: str = "prompt", **more: int) -> list[dict]:
+        return [{field: model.tokenizer.decode(tokens)} | more for tokens in prompts(model, length)]
+
+    with serving("--device", "cpu", "--cache-dir", str(cache)) as running:
+        yield "Ready, with a cold compile cache", f"{running.seconds_to_ready:.1f} s"
+        memory = wrk(running, "/generate", texts(8, max_tokens=100), 256, seconds).memory
+        yield "Resident after that start, at 256 connections", f"{memory:.0f} MB"
+
+    backend = start_backend(open_model(None), "kernel", "cpu", 1, usable_cores(), cache)
+
+    def kernel_time(length: int) -> float:
+        row = Row(0, prompts(model, length, 1)[0], 0, length - 1, True, 1, Sampling(), np.empty(0, np.float32), -1)
+        return repeat(lambda: len(backend.advance([row])), 0.5).p50
+
+    with serving("--device", "cpu", "--cache-dir", str(cache)) as running:
+        yield "Ready, with a warm compile cache", f"{running.seconds_to_ready:.1f} s"
+        before = sum(running.process.cpu_times()[:2])
+        time.sleep(5)
+        yield "CPU while idle", f"{(sum(running.process.cpu_times()[:2]) - before) / 5:.1%} of a core"
+
+        def p50(route: str, bodies: list[dict]) -> float:
+            return wrk(running, route, bodies, 1, seconds).p50
+
+        letter, empty, kernel = p50("/next-letter", texts(32)), p50("/detokenize", [{"tokens": []}]), kernel_time(32)
+        parts = f"the kernel's {kernel * 1e3:.2f} ms plus an empty route's {empty * 1e3:.2f} ms"
+        yield "`/next-letter` on 32 letters, p50", f"{letter * 1e3:.2f} ms: {letter / (kernel + empty):.2f}x {parts}"
+        score, window = p50("/score", texts(128, "text")), kernel_time(128)
+        yield (
+            "`/score` on 128 letters, p50",
+            f"{score * 1e3:.2f} ms: {score / window:.2f}x the kernel's {window * 1e3:.2f} ms a window",
+        )
+        yield (
+            "`/complete-word` on `my good lo`, p50",
+            f"{p50('/complete-word', [{'prompt': 'my good lo'}]) * 1e3:.1f} ms",
+        )
+        speech = running.post("/generate", {"max_tokens": 4000, "seed": 1})["text"]
+        for length in (60, 300):
+            bodies = [{"prompt": speech[at : at + length]} for at in range(0, 3600, 7)]
+            typing = wrk(running, "/complete-word", bodies, 1, seconds)
+            yield (
+                f"`/complete-word` on any {length} letters of a text, p50 / p99",
+                f"{typing.p50 * 1e3:.1f} / {typing.p99 * 1e3:.0f} ms",
+            )
+        yield "`/inspect` on 128 letters, p50", f"{p50('/inspect', texts(128)) * 1e3:.1f} ms"
+        each = [
+            1e6 / wrk(running, "/generate", texts(128, max_tokens=n), 1, seconds, COMPLETION_TOKENS).rate
+            for n in (400, 4000)
+        ]
+        yield "A letter past the window, in 400 and in 4,000", f"{each[0]:.0f} and {each[1]:.0f} µs"
+
+        with ThreadPoolExecutor() as pool:
+            pool.submit(wrk, running, "/generate", texts(128, max_tokens=2000), 32, seconds + 3, extend=False)
+            time.sleep(1)
+            beside = wrk(running, "/next-letter", texts(32), 1, seconds)
+        yield (
+            "`/next-letter` beside 32 long generations, p50 / p99",
+            f"{beside.p50 * 1e3:.1f} / {beside.p99 * 1e3:.1f} ms",
+        )
+    backend.close()
+    yield "One core's ceiling in float32", f"{_ceiling() / 1e9:.0f} GFLOP/s"
+
+
+@entry_without_gil
+def _multiply_often(left: np.ndarray, right: np.ndarray, out: np.ndarray, times: int) -> None:
+    for _ in range(times):
+        multiply(
+            corner(left, 0, 0), corner(right, 0, 0), 0, corner(out, 0, 0), False, len(left), right.shape[1], len(right)
+        )
+
+
+def _ceiling() -> float:
+    """The rate of a product that stays in the core's caches."""
+    arrays = aligned_zeros(48, 144), aligned_zeros(4, 128, 16), aligned_zeros(48, 80)
+    _multiply_often(*arrays, 1)
+    return repeat(lambda: _multiply_often(*arrays, 1000) or 2 * 48 * 128 * 64 * 1000, 1).rate

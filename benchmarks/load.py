@@ -1,0 +1,97 @@
+"""Servers on loopback, and timing them with wrk or in process."""
+
+import contextlib
+import json
+import math
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import httpx
+import numpy as np
+import psutil
+
+from benchmarks.workloads import Measurement
+
+ROUNDS = 4  # a run lasts at least so many times a request's latency
+LONGEST_RUN = 64
+
+
+class Running(NamedTuple):
+    url: str
+    process: psutil.Process
+    seconds_to_ready: float
+
+    def post(self, route: str, body: dict) -> dict:
+        return httpx.post(self.url + route, json=body, timeout=120).raise_for_status().json()
+
+    @property
+    def memory(self) -> float:
+        return self.process.memory_info().rss / 1e6
+
+
+@contextlib.contextmanager
+def server(command: list[str], ready_route: str) -> Iterator[Running]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    url = f"http://127.0.0.1:{port}"
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith(("OPENBLAS", "LETTERPRESS"))
+    }
+    with tempfile.TemporaryFile() as log, httpx.Client(timeout=120) as client:
+        began = time.perf_counter()
+        process = subprocess.Popen([*command, "--port", str(port)], stdout=log, stderr=log, env=environment)
+        try:
+            while process.poll() is None:
+                with contextlib.suppress(httpx.TransportError):
+                    if client.get(url + ready_route).is_success:
+                        break
+                time.sleep(0.02)
+            else:
+                log.seek(0)
+                raise SystemExit(f"{command[0]} did not start:\n{log.read().decode()[-2000:]}")
+            yield Running(url, psutil.Process(process.pid), time.perf_counter() - began)
+        finally:
+            process.kill()
+            process.wait()
+
+
+def wrk(
+    running: Running,
+    route: str,
+    bodies: list[dict],
+    connections: int,
+    seconds: int,
+    pattern: str = "",
+    extend: bool = True,
+) -> Measurement:
+    """`pattern` is Lua's, and captures a reply's count of tokens. A slow server is given longer."""
+    with tempfile.NamedTemporaryFile("w") as file:
+        file.write("".join(json.dumps(body) + "\n" for body in bodies))
+        file.flush()
+        script = Path(__file__).with_name("requests.lua")
+        command = f"wrk -t1 -c{connections} -d{seconds}s --timeout {LONGEST_RUN}s -s".split()
+        output = subprocess.check_output([*command, script, running.url + route, "--", file.name, pattern], text=True)
+    tokens, failures, elapsed, p50, p99 = map(float, output.rpartition("RESULT")[2].split())
+    if failures:
+        raise SystemExit(f"{failures:.0f} requests to {route} failed")
+    needed = min(math.ceil(ROUNDS * p50) if tokens else ROUNDS * seconds, LONGEST_RUN)
+    if extend and needed > seconds * 1.3:
+        time.sleep(min(p50, 2))  # for it to drop the abandoned requests
+        return wrk(running, route, bodies, connections, needed, pattern)
+    return Measurement(tokens / elapsed if tokens else 0, p50, p99, running.memory)
+
+
+def repeat(call: Callable[[], int], seconds: float) -> Measurement:
+    """Time calls in this process. Each returns its count of tokens."""
+    latencies, tokens = [], 0
+    while sum(latencies) < seconds:
+        began = time.perf_counter()
+        tokens += call()
+        latencies.append(time.perf_counter() - began)
+    return Measurement(tokens / sum(latencies), *np.percentile(latencies, (50, 99)))

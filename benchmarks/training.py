@@ -1,0 +1,40 @@
+"""A training step beside the plain eager loop's, on the default shape."""
+
+from collections.abc import Iterator
+
+import torch
+from torch.nn import functional
+
+from benchmarks.load import repeat
+from model.gpt import GPT
+from model.hardware import prepare
+from model.locating import open_model
+from model.training.recipe import Recipe
+from model.training.trainer import Trainer
+
+
+def figures(seconds: int, device_name: str) -> Iterator[tuple[str, str]]:
+    device, model = prepare(device_name, None), open_model(None)
+    shape = model.architecture
+    recipe, rows = Recipe(shape, steps=10_000), torch.randint(shape.vocabulary_size, (1000, shape.window + 1))
+    gpt = GPT.from_tensors(shape, model.tensors).to(device).requires_grad_()
+    optimizer = torch.optim.AdamW(gpt.parameters(), 1e-3)
+
+    def plain_step() -> float:
+        batch = rows[torch.randint(len(rows), (recipe.batch,))].to(device)
+        scores = gpt(batch[:, :-1], torch.nn.Dropout(recipe.dropout))
+        loss = functional.cross_entropy(scores.flatten(0, 1), batch[:, 1:].flatten())
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    def milliseconds(step) -> float:
+        step()
+        return repeat(lambda: bool(step()), seconds).p50 * 1e3
+
+    plain, trainer = milliseconds(plain_step), Trainer(recipe, rows, device)
+    yield "The plain loop's step, with AdamW in float32", f"{plain:.0f} ms"
+    for trainer.in_bfloat16 in dict.fromkeys([trainer.in_bfloat16, False]):
+        ours = milliseconds(trainer.step)
+        yield f"Our step in {'bfloat16' if trainer.in_bfloat16 else 'float32'}", f"{ours:.0f} ms ({plain / ours:.2f}x)"
