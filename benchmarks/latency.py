@@ -1,5 +1,6 @@
 """The figures that have no peer: start-up, memory, idling, single requests, and the machine's ceiling."""
 
+import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -20,8 +21,13 @@ from model.native.vectors import aligned_zeros
 from model.sampling import Sampling
 
 
-def figures(seconds: int, scratch: Path) -> Iterator[tuple[str, str]]:
-    model, cache = open_model(None), scratch / "cache"
+def figures(seconds: int) -> Iterator[tuple[str, str]]:
+    with tempfile.TemporaryDirectory() as cache:
+        yield from _figures(seconds, Path(cache))
+
+
+def _figures(seconds: int, cache: Path) -> Iterator[tuple[str, str]]:
+    model = open_model(None)
 
     def texts(length: int, field: str = "prompt", **more: int) -> list[dict]:
         return [{field: model.tokenizer.decode(tokens)} | more for tokens in prompts(model, length)]

@@ -26,9 +26,10 @@ class Running(NamedTuple):
     url: str
     process: psutil.Process
     seconds_to_ready: float
+    client: httpx.Client
 
     def post(self, route: str, body: dict) -> dict:
-        return httpx.post(self.url + route, json=body, timeout=120).raise_for_status().json()
+        return self.client.post(self.url + route, json=body).raise_for_status().json()
 
     @property
     def memory(self) -> float:
@@ -55,7 +56,7 @@ def server(command: list[str], ready_route: str) -> Iterator[Running]:
             else:
                 log.seek(0)
                 raise SystemExit(f"{command[0]} did not start:\n{log.read().decode()[-2000:]}")
-            yield Running(url, psutil.Process(process.pid), time.perf_counter() - began)
+            yield Running(url, psutil.Process(process.pid), time.perf_counter() - began, client)
         finally:
             process.kill()
             process.wait()
@@ -69,21 +70,26 @@ def wrk(
     seconds: int,
     pattern: str = "",
     extend: bool = True,
+    pause_after_429: int | None = None,
 ) -> Measurement:
-    """`pattern` is Lua's, and captures a reply's count of tokens. A slow server is given longer."""
+    """`pattern` is Lua's, and captures a reply's count of tokens. A slow server is given longer.
+
+    A 429 is a failure, unless `pause_after_429` says for how many milliseconds its connection then rests.
+    """
     with tempfile.NamedTemporaryFile("w") as file:
         file.write("".join(json.dumps(body) + "\n" for body in bodies))
         file.flush()
         script = Path(__file__).with_name("requests.lua")
         command = f"wrk -t1 -c{connections} -d{seconds}s --timeout {LONGEST_RUN}s -s".split()
-        output = subprocess.check_output([*command, script, running.url + route, "--", file.name, pattern], text=True)
+        arguments = [file.name, pattern, *([] if pause_after_429 is None else [str(pause_after_429)])]
+        output = subprocess.check_output([*command, script, running.url + route, "--", *arguments], text=True)
     tokens, failures, elapsed, p50, p99 = map(float, output.rpartition("RESULT")[2].split())
     if failures:
         raise SystemExit(f"{failures:.0f} requests to {route} failed")
     needed = min(math.ceil(ROUNDS * p50) if tokens else ROUNDS * seconds, LONGEST_RUN)
     if extend and needed > seconds * 1.3:
         time.sleep(min(p50, 2))  # for it to drop the abandoned requests
-        return wrk(running, route, bodies, connections, needed, pattern)
+        return wrk(running, route, bodies, connections, needed, pattern, extend, pause_after_429)
     return Measurement(tokens / elapsed if tokens else 0, p50, p99, running.memory)
 
 

@@ -1,5 +1,6 @@
 -- For wrk: post the lines of a file in turn, and count the tokens in the replies.
 -- Arguments: the file, and a pattern that captures a reply's token count ("" counts each reply as one).
+-- With a third, a 429 is no failure, and its connection then rests for so many milliseconds.
 local ffi = require("ffi")
 ffi.cdef("typedef struct { long seconds, microseconds; } timeval; int gettimeofday(timeval *, void *);")
 local clock = ffi.new("timeval")
@@ -12,13 +13,21 @@ local only_thread
 function setup(thread) only_thread = thread end
 
 local requests, sent, pattern, began = {}, 0, "", nil
+local rest, resting = nil, 0
 tokens, failures, seconds = 0, 0, 0
 
 function init(arguments)
   for body in io.lines(arguments[1]) do
     requests[#requests + 1] = wrk.format("POST", nil, { ["Content-Type"] = "application/json" }, body)
   end
-  pattern = arguments[2]
+  pattern, rest = arguments[2], tonumber(arguments[3])
+  if rest and rest > 0 then
+    delay = function() -- wrk calls this before each request, in the order of the replies
+      if resting == 0 then return 0 end
+      resting = resting - 1
+      return rest
+    end
+  end
 end
 
 function request()
@@ -28,7 +37,9 @@ function request()
 end
 
 function response(status, headers, body)
-  if status ~= 200 then
+  if status == 429 and rest then
+    resting = resting + 1
+  elseif status ~= 200 then
     failures = failures + 1
   elseif pattern == "" then
     tokens = tokens + 1

@@ -13,8 +13,8 @@ from model.training.recipe import Recipe
 from model.training.trainer import Trainer
 
 
-def figures(seconds: int, device_name: str) -> Iterator[tuple[str, str]]:
-    device, model = prepare(device_name, None), open_model(None)
+def figures(seconds: int) -> Iterator[tuple[str, str]]:
+    device, model = prepare("cpu", None), open_model(None)
     shape = model.architecture
     recipe, rows = Recipe(shape, steps=10_000), torch.randint(shape.vocabulary_size, (1000, shape.window + 1))
     gpt = GPT.from_tensors(shape, model.tensors).to(device).requires_grad_()
@@ -35,6 +35,7 @@ def figures(seconds: int, device_name: str) -> Iterator[tuple[str, str]]:
 
     plain, trainer = milliseconds(plain_step), Trainer(recipe, rows, device)
     yield "The plain loop's step, with AdamW in float32", f"{plain:.0f} ms"
-    for trainer.in_bfloat16 in dict.fromkeys([trainer.in_bfloat16, False]):
+    for in_bfloat16 in dict.fromkeys([trainer.in_bfloat16, False]):
+        trainer.in_bfloat16 = in_bfloat16
         ours = milliseconds(trainer.step)
         yield f"Our step in {'bfloat16' if trainer.in_bfloat16 else 'float32'}", f"{ours:.0f} ms ({plain / ours:.2f}x)"

@@ -129,15 +129,15 @@ def _nth_float(rank: int) -> float:
 @entry
 def pick(weights: np.ndarray, total: float, draw: float) -> int:
     """The first token whose running total of probabilities reaches `draw`. One of weight zero never wins."""
-    wanted, running, first = draw * total, 0.0, 0
+    wanted, before, running, first = draw * total, 0.0, 0.0, 0
     for at in range(0, len(weights), LANES):  # find the vector, then the lane
         weight = lane_sum(load(weights, at))
         if weight > 0:
-            first = at
-            if running + weight >= wanted:
-                break
+            first, before = at, running
             running += weight
-    chosen = first
+            if running >= wanted:
+                break
+    chosen, running = first, before
     for token in range(first, first + LANES):
         if weights[token] > 0:
             chosen = token

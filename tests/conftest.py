@@ -4,7 +4,7 @@ from pathlib import Path
 
 # Before Numba is imported: a stray index in the kernel raises, here and in every server that the tests start.
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
-os.environ["OPENBLAS_NUM_THREADS"] = "1"
+os.environ |= {"OPENBLAS_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}  # spinning threads crawl on a busy machine
 for name in [name for name in os.environ if name.startswith("LETTERPRESS_")]:
     del os.environ[name]
 os.environ["LETTERPRESS_CACHE_DIR"] = str(Path(__file__).parent.parent / ".pytest_cache/kernel")
@@ -50,6 +50,6 @@ def odd_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def play(client):
-    """20,000 letters in the default model's style, with its whole vocabulary at the start."""
+    """20,000 letters in the default model's style, with its whole vocabulary at the end."""
     samples = client.generate(n=8, max_tokens=2500, stride=64, seed=0, temperature=0.9)["samples"]
-    return "".join(client.get("/model").json()["vocabulary"]) + "".join(sample["text"] for sample in samples)
+    return "".join([sample["text"] for sample in samples] + client.get("/model").json()["vocabulary"])

@@ -71,7 +71,7 @@ class Client(httpx.Client):
     def streamed_text(self, **body):
         return "".join(event.get("text", "") for event in self.events(**body))
 
-    def metric(self, name, **labels):
+    def metric(self, name, /, **labels):
         samples = [
             each for family in text_string_to_metric_families(self.get("/metrics").text) for each in family.samples
         ]
@@ -112,7 +112,7 @@ def serving(model=SHAKESPEARE, **settings):
             yield client
     finally:
         server.should_exit = True
-        thread.join()
+        thread.join(20)
 
 
 @contextlib.contextmanager

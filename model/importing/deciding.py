@@ -64,6 +64,8 @@ def decide(
                 for option in left
                 if not evidence.beats(best, options[option], question.lead if option == default else SMALL_LEAD)
             ]
+            if default in left and evidence.loss(options[default]) - evidence.loss(best) > question.lead:
+                default = None  # the evidence leans against it
         if default in left and len(left) > 1:
             choice, why = default, f"the default of {layout.name}" if layout.name != "unknown" else "the usual one"
         elif len(left) == 1:

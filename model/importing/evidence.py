@@ -13,12 +13,13 @@ from model.errors import LetterpressError
 from model.gpt import GPT, Attend, Block, Dropout
 from model.importing.assembling import Hidden, assemble
 from model.importing.recognising import Parts
-from model.importing.vocabulary import Reading
+from model.importing.vocabulary import VOCABULARY_ADVICE, Reading
 from model.training.corpus import PADDING, rows_of, spread
 from model.training.evaluation import token_losses
 
 MULTIPLY_ADDS = 2.5e10  # for one trial
 FEWEST_TOKENS, MOST_TOKENS = 1024, 16384
+MOST_CHECKED = 32768  # tokens, for the check of each letter
 MOST_LETTERS_READ = 2_000_000
 SMALL_LEAD, CLEAR_LEAD = 0.002, 0.01  # nats a token
 
@@ -35,9 +36,9 @@ class Evidence:
         parameters = 12 * len(parts.blocks) * parts.token_table.shape[1] ** 2 + parts.token_table.numel()
         tokens = min(max(int(MULTIPLY_ADDS / parameters), FEWEST_TOKENS), MOST_TOKENS)
         # The last tenth is usually held back, and an overfitted model's loss on it is mostly noise.
-        self._rows = spread(rows_of(text[: int(0.9 * len(text))], tokenizer, window, step=max(1, window // 4)), tokens)
+        trained_on = rows_of(text[: int(0.9 * len(text))], tokenizer, window, step=max(1, window // 4))
+        self._rows, self._more_rows = spread(trained_on, tokens), spread(trained_on, min(8 * tokens, MOST_CHECKED))
         self._rows_of_all = spread(rows_of(text, tokenizer, window, step=1), tokens)
-        self._targets = self._rows[:, 1:][self._rows[:, 1:] != PADDING].long()
         self._trials: dict[Hidden, Tensor] = {}
 
     def losses(self, hidden: Hidden, alter: Callable[[Block], None] | None = None) -> Tensor:
@@ -63,35 +64,37 @@ class Evidence:
         return _is_ahead(self.losses(one), self.losses(other), lead)
 
     def check(self, hidden: Hidden) -> None:
-        """Refuse a model that does no better than counting letters, or that a design we do not serve fits better."""
-        losses, counts = self.losses(hidden), self._targets.bincount()
-        by_frequency = -(counts / counts.sum()).log()[self._targets].double()
+        """Refuse a model that a design we do not serve fits better, or that does no better than counting letters."""
+        targets = self._more_rows[:, 1:][self._more_rows[:, 1:] != PADDING].long()
+        counts = targets.bincount()
+        by_frequency = -(counts / counts.sum()).log()[targets].double()
+        ours, baseline = self.losses(hidden), by_frequency.mean()
         for design, alter in OTHER_DESIGNS.items():
             other = self.losses(hidden, alter)
-            if _is_ahead(other, losses, CLEAR_LEAD) and other.mean() < by_frequency.mean():
+            if _is_ahead(other, ours, CLEAR_LEAD) and other.mean() < baseline:
                 raise LetterpressError(
-                    f"the weights fit a model with {design} (loss {other.mean():.3f} against {losses.mean():.3f}), "
+                    f"the weights fit a model with {design} (loss {other.mean():.3f} against {ours.mean():.3f}), "
                     "which Letterpress does not serve; `letterpress train` makes a plain GPT from the same text"
                 )
-        advice = "give --corpus with the very text that it was trained on, or --vocab with its meta.pkl"
-        if losses.mean() > by_frequency.mean() + 0.1:
+        if ours.mean() > baseline + 0.1:
             raise LetterpressError(
-                f"the loss on the corpus is {losses.mean():.2f}, and letter frequencies alone give {by_frequency.mean():.2f}: "
-                f"the vocabulary is wrong, or the model is untrained or not a plain GPT; {advice}"
+                f"the loss on the corpus is {ours.mean():.2f}, and letter frequencies alone give {baseline:.2f}: "
+                f"the vocabulary is wrong, or the model is untrained or not a plain GPT; {VOCABULARY_ADVICE}"
             )
-        # A vocabulary that is wrong in a few letters shifts only some ids, and the mean hides that.
-        excess = self._targets.bincount(losses - by_frequency) / counts
-        suspects = torch.nonzero((counts >= 10) & (excess > 1.5)).flatten().tolist()
-        if self.reading.is_guess and len(suspects) >= 2:
-            letters = self.reading.tokenizer.decode(suspects[:12])
-            raise LetterpressError(
-                f"the model cannot predict the letters {letters!r}, so the vocabulary is wrong; {advice}"
-            )
+        if self.reading.is_guess:  # a few wrong letters shift only some ids, and the mean hides that
+            losses = token_losses(self._gpt(hidden), self._more_rows)
+            excess = targets.bincount(losses[~losses.isnan()] - by_frequency) / counts
+            suspects = torch.nonzero((counts >= 10) & (excess > 1)).flatten().tolist()
+            if len(suspects) >= 2:
+                letters = self.reading.tokenizer.decode(suspects[:12])
+                raise LetterpressError(
+                    f"the model cannot predict the letters {letters!r}, so the vocabulary is wrong; {VOCABULARY_ADVICE}"
+                )
 
 
 def _is_ahead(losses: Tensor, others: Tensor, lead: float) -> bool:
     """By at least `lead` (less for a text learnt by heart), and by three standard errors of the token-by-token difference."""
-    gain = others - losses
+    gain = (others - losses).clamp(-2, 2)  # a few freak tokens should not drown the rest
     return bool(gain.mean() > max(lead * min(1, others.mean().item()), 3 * gain.std().item() / len(gain) ** 0.5))
 
 

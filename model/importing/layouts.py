@@ -35,7 +35,7 @@ def identify(parts: Parts) -> Layout:
         return all(hint in parts.names for hint in hints)
 
     size = (len(parts.blocks), parts.token_table.shape[1])
-    if named("wte.", "c_attn", "c_fc"):
+    if named("wpe.", "c_attn", "c_fc"):
         if torch.equal(parts.token_table, parts.head.weight):
             return Layout("nanoGPT", "gelu", heads=GPT2_HEADS.get(size))
         if parts.mask_size:

@@ -78,9 +78,9 @@ def _load(path: Path) -> Any:
         raise LetterpressError(f"{path} is neither a torch.save file nor a safetensors file; {SAVE_AGAIN}")
     try:
         foreign = _foreign_names(path) if head.startswith(b"PK") else []
-        with torch.serialization.safe_globals([(type("Inert", (Inert,), {}), name) for name in foreign]):
-            with warnings.catch_warnings(action="ignore"):
-                return torch.load(path, map_location="cpu", weights_only=True)
+        stand_ins: list[Any] = [(type("Inert", (Inert,), {}), name) for name in foreign]
+        with torch.serialization.safe_globals(stand_ins), warnings.catch_warnings(action="ignore"):
+            return torch.load(path, map_location="cpu", weights_only=True)
     except LetterpressError:
         raise
     except pickle.UnpicklingError:

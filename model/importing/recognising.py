@@ -95,7 +95,8 @@ def _is_causal_mask(tensor: Tensor) -> bool:
 
 def _layers(tensors: dict[str, Tensor]) -> list[Layer]:
     """Weights paired with their biases, in the natural order of their names."""
-    weights, biases = {}, {}
+    weights: dict[str, Tensor] = {}
+    biases: dict[str, Tensor] = {}
     for name, tensor in tensors.items():
         if not tensor.is_floating_point() or not 1 <= tensor.squeeze().ndim <= 2:
             raise _refuse(f"the tensor {name}, {tuple(tensor.shape)} of {tensor.dtype}, has no place in a GPT")

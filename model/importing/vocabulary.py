@@ -15,6 +15,7 @@ from model.tokenizer import LetterTokenizer, Tokenizer
 from model.training.corpus import lines_of, read_text
 
 VOCABULARY_KEYS = ("itos", "stoi", "char", "vocab", "letters", "idx", "encod", "decod", "c2i", "i2c", "to_i")
+VOCABULARY_ADVICE = "give --corpus with the very text that it was trained on, or --vocab with its meta.pkl"
 GPT2_SIZES = (50257, 50304)  # nanoGPT pads the table to a multiple of 64
 
 
@@ -47,18 +48,14 @@ def readings(size: int, records: list[tuple[str, Any]], corpus: list[Path], voca
     elif corpus:
         source, options = "the corpus", list(_from_corpus(corpus, text))
     else:
-        raise LetterpressError(
-            "the checkpoint does not record its vocabulary; give --corpus with the text that it was trained on, "
-            "or --vocab with its meta.pkl"
-        )
+        raise LetterpressError(f"the checkpoint does not record its vocabulary; {VOCABULARY_ADVICE}")
 
     fitting = [option for option in options if len(option[0]) == len(set(option[0])) == size]
     if not fitting:
         raise LetterpressError(
-            f"{source} has {len(options[0][0]):,} distinct letters, but the model has {size:,}; "
-            "give --corpus with the very text that it was trained on, or --vocab with its meta.pkl"
+            f"{source} has {len(options[0][0]):,} distinct letters, but the model has {size:,}; {VOCABULARY_ADVICE}"
         )
-    found = {}
+    found: dict[tuple[tuple[str, ...], bool], Reading] = {}
     for letters, lines, seen in fitting:
         if all(len(letter) == 1 for letter in letters):
             tokenizer = LetterTokenizer(letters, *((0, 0) if lines else ()))

@@ -12,10 +12,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 
 from model.files import write_atomically
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def constant(value: int | bool) -> Any:
+    """An argument for compiled functions. Numba would compile a function anew for each plain literal."""
+    return np.array(value)[()]
 
 
 def _jit(function: Function, **options: bool) -> Function:

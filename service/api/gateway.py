@@ -1,4 +1,4 @@
-"""What every request passes: access, the body's size, the deadline, the client's leaving, errors, metrics and the log."""
+"""What every request passes: access, the body's size, the deadline, a client's leaving, errors, metrics and log."""
 
 import asyncio
 import contextlib
@@ -72,7 +72,7 @@ class Exchange:
 
     def __init__(self, receive: Receive, send: Send, request_id: bytes) -> None:
         self._receive, self._send, self._id_header = receive, send, (b"x-request-id", request_id)
-        self._body = b""
+        self._body: bytes | None = None
         self._watcher: asyncio.Task[None] | None = None
         self._left = self._complete = False
         self.status = 0
@@ -117,7 +117,10 @@ class Exchange:
         self._watcher = asyncio.create_task(watch())
 
     async def _body_message(self) -> Message:
-        return {"type": "http.request", "body": self._body}
+        if self._body is None:
+            await asyncio.Event().wait()  # the next message is the client's leaving, on which we cancel the app
+        body, self._body = self._body, None
+        return {"type": "http.request", "body": body}
 
     async def send(self, message: Message) -> None:
         starts = message["type"] == "http.response.start"

@@ -40,6 +40,5 @@ def import_checkpoint(
     write_model(model, out, replace=force)
     for subject, decision in model.origin["decisions"].items():
         print(f"{subject + ':':<17}{decision}")
-    print(
-        f"Wrote {model.architecture.parameters:,} parameters. Serve them with: letterpress serve --model {shlex.quote(str(out))}"
-    )
+    print(f"Wrote {model.architecture.parameters:,} parameters.")
+    print(f"Serve them with: letterpress serve --model {shlex.quote(str(out))}")

@@ -70,7 +70,7 @@ class Continuations:
 
     async def extend(self, job: Job, paths: list[Path]) -> list[Fork]:
         """One more step of each path, as one batch."""
-        texts = [(path.tokens, path.parent) for path in paths]
+        texts: list[tuple[list[int], Sequence | None]] = [(path.tokens, path.parent) for path in paths]
         sequences, logprobs = await self._score(job, paths[0].parent.recipe, texts, 1)
         return [
             _fork(Path(path.probability, path.beyond, sequence.tokens, sequence), lines[0])

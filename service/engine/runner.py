@@ -48,7 +48,7 @@ class Job:
             raise self.error
 
     async def pieces(self) -> AsyncIterator[list[tuple[int, str, bool]]]:
-        """(sequence index, new text, whether that is its last), as text appears. The engine never waits for a reader."""
+        """(sequence index, new text, whether that is its last), as text appears. The engine never waits."""
         sent = dict.fromkeys(range(len(self.sequences)), 0)
         while sent:
             if self.unfinished and not self.error:

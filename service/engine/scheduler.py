@@ -69,6 +69,8 @@ class Scheduler:
         for queue, sequence in self._candidates():
             if room < sequence.next_pass <= budget:
                 break  # it would not fit, and need not be cut into pieces
+            if sequence.trace and any(other.trace for other in chosen):
+                break  # a call fills one trace
             del queue[sequence]
             self._turns.rotate(-1)
             if sequence.slot is None:

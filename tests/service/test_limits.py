@@ -76,8 +76,9 @@ def test_a_stalled_or_garbled_sender_holds_nothing_and_is_dropped(odd_folder, se
 
 
 def test_a_stalled_reader_holds_no_slot_and_is_dropped(odd_folder):
-    with serving(odd_folder, max_batch=1, keep_alive=1) as client:
-        with client.begin(
+    with (
+        serving(odd_folder, max_batch=1, keep_alive=1) as client,
+        client.begin(
             "/v1/chat/completions",
             messages=[{"role": "user"}],
             stream=True,
@@ -86,12 +87,13 @@ def test_a_stalled_reader_holds_no_slot_and_is_dropped(odd_folder):
             stride=9,
             logprobs=True,
             top_logprobs=20,
-        ) as stalled:
-            stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
-            wait_until(lambda: client.metric("generated_tokens_total") == 8192)
-            assert client.metric("cache_usage_ratio") == 0
-            client.generate(max_tokens=5)
-            wait_until(lambda: client.in_progress() == 0)
+        ) as stalled,
+    ):
+        stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+        wait_until(lambda: client.metric("generated_tokens_total") == 8192)
+        assert client.metric("cache_usage_ratio") == 0
+        client.generate(max_tokens=5)
+        wait_until(lambda: client.in_progress() == 0)
 
 
 def test_the_api_key(odd_folder):

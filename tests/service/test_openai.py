@@ -48,8 +48,11 @@ def test_chat_continues_the_joined_messages(client, sdk):
     ).choices[0]
     assert choice.message.content == expected == "".join(entry.token for entry in choice.logprobs.content)
     assert {len(entry.top_logprobs) for entry in choice.logprobs.content} == {3}
-    with sdk.chat.completions.stream(model="any", messages=messages, **SETTINGS) as stream:
-        assert stream.get_final_completion().choices[0].message.content == expected
+    deltas = [
+        chunk.choices[0].delta
+        for chunk in sdk.chat.completions.create(model="any", messages=messages, stream=True, **SETTINGS)
+    ]
+    assert (deltas[0].role, "".join(delta.content for delta in deltas)) == ("assistant", expected)
     again = sdk.chat.completions.create(model="any", messages=[*messages, choice.message], max_completion_tokens=4)
     assert len(again.choices[0].message.content) == 4
 

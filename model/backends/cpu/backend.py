@@ -45,7 +45,7 @@ class KernelBackend(Backend):
     def advance(self, rows: Sequence[Row], lane: int = 0, alone: bool = True) -> list[Result]:
         work = self._packer.pack(rows, self.slots)
         batch, scratch, counters = self._spaces[lane]
-        job = (self._weights, self._cache, work, batch, scratch)
+        job: tuple[Any, ...] = (self._weights, self._cache, work, batch, scratch)
         members = self._useful_members(rows) if alone else 1
         if members == 1 or not self._run_as_team(job, members):
             run(*job, Team(0, 1, counters))

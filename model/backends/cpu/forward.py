@@ -7,10 +7,9 @@ from model.backends.cpu.layers import activate, embed, linear, normalise
 from model.backends.cpu.memory import KEY, QUERY, VALUE, Cache, Scratch, Weights
 from model.backends.cpu.team import Share, Team, barrier, is_hindered, join_columns, nanoseconds, share_of
 from model.backends.passes import Batch, Work, conclude_pass, plan_pass
-from model.native.compiler import compiled, entry_without_gil
+from model.native.compiler import compiled, constant, entry_without_gil
 
-SET, ADD = np.bool_(False), np.bool_(True)
-PARTS = np.array([QUERY, KEY, VALUE])
+SET, ADD, ZERO = constant(False), constant(True), constant(0)
 
 
 @compiled
@@ -18,22 +17,21 @@ def forward(weights: Weights, cache: Cache, work: Work, batch: Batch, scratch: S
     hidden, mixed, expanded = scratch.hidden, scratch.mixed, scratch.expanded
     normed, scales = scratch.normed[team.rank], scratch.norm_scale[team.rank]
     width, blocks, first_scored = weights.width, len(weights.mlp_expand.panels), batch.bounds[0]
-    query, key, value = PARTS[0], PARTS[1], PARTS[2]
-    mine = share_of(batch, np.int64(0), width, team)
+    mine = share_of(batch, ZERO, width, team)
 
     embed(weights, batch, hidden, mine)
     join_columns(mine, team)
     for block in range(blocks):
         trace_lengths(hidden, block, work, batch, mine)
         normalise(hidden, weights.norms[2 * block], width, normed, scales, mine)
-        project(weights, block, key, batch, scratch, team.rank, mine)
-        project(weights, block, value, batch, scratch, team.rank, mine)
+        project(weights, block, KEY, batch, scratch, team.rank, mine)
+        project(weights, block, VALUE, batch, scratch, team.rank, mine)
         remember(scratch.projected, cache, block, batch, mine)
         if block == blocks - 1 and first_scored > 0:  # of the unscored positions, nothing more is needed
             barrier(team)
             mine = share_of(batch, first_scored, width, team)
             normalise(hidden, weights.norms[2 * block], width, normed, scales, mine)
-        project(weights, block, query, batch, scratch, team.rank, mine)
+        project(weights, block, QUERY, batch, scratch, team.rank, mine)
         if mine.parts == 1:  # other members hold the earlier positions
             barrier(team)
         attend(cache, block, work, batch, scratch, team.rank, mine)
@@ -51,7 +49,7 @@ def forward(weights: Weights, cache: Cache, work: Work, batch: Batch, scratch: S
     trace_lengths(hidden, blocks, work, batch, mine)
     normalise(hidden, weights.norms[2 * blocks], width, normed, scales, mine)
     scored = Share(mine.first - first_scored, mine.last - first_scored, mine.part, mine.parts)
-    linear(normed[first_scored:], weights.head, np.int64(0), scratch.scores, SET, scored)
+    linear(normed[first_scored:], weights.head, ZERO, scratch.scores, SET, scored)
     barrier(team)
 
 

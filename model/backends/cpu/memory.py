@@ -9,12 +9,13 @@ import numpy as np
 
 from model.backends.cpu.products import TILE_ROWS, to_panels
 from model.config import Activation, Architecture
+from model.native.compiler import constant
 from model.native.vectors import LANES, aligned_zeros, padded
 from model.sampling import LOG2_E
 
 RELU, GELU, GELU_TANH = range(3)
 ACTIVATIONS: dict[Activation, int] = {"relu": RELU, "gelu": GELU, "gelu_tanh": GELU_TANH}
-QUERY, KEY, VALUE = range(3)
+QUERY, KEY, VALUE = map(constant, range(3))
 LARGEST_TABLES = 1 << 21  # floats
 
 

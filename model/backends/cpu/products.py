@@ -104,17 +104,18 @@ def _emit_tile(
 ) -> None:
     number = depth.type
 
-    def lines(address: Any, stride: Any, count: int, element: Any) -> list[Any]:
+    def lines(matrix: Any, count: int, element: Any) -> list[Any]:
+        address, stride = matrix
         starts = (builder.add(address, builder.mul(stride, number(line))) for line in range(count))
         return [builder.inttoptr(start, element.as_pointer()) for start in starts]
 
     def read(pointer: Any, index: Any) -> Any:
         return builder.load(builder.gep(pointer, [index]), align=4)
 
-    left_rows = lines(*cgutils.unpack_tuple(builder, left), rows, ir.FloatType())
-    panels = lines(*cgutils.unpack_tuple(builder, right), vectors, FLOATS)
-    next_panels = lines(ahead, builder.extract_value(right, 1), min(vectors, 2), FLOATS)
-    out_rows = lines(*cgutils.unpack_tuple(builder, out), rows, FLOATS)
+    left_rows = lines(cgutils.unpack_tuple(builder, left), rows, ir.FloatType())
+    panels = lines(cgutils.unpack_tuple(builder, right), vectors, FLOATS)
+    next_panels = lines((ahead, builder.extract_value(right, 1)), min(vectors, 2), FLOATS)
+    out_rows = lines(cgutils.unpack_tuple(builder, out), rows, FLOATS)
     cells = [(row, vector) for row in range(rows) for vector in range(vectors)]
     sums = {cell: cgutils.alloca_once_value(builder, FLOATS(None)) for cell in cells}
 

@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test test-gpu lint bench
+
+run: .venv/has-gpt2
+	$(BIN)/letterpress serve $(ARGS)
+
+test: .venv/has-test
+	$(BIN)/pytest $(ARGS)
+
+test-gpu: .venv/has-test
+	$(BIN)/pytest -m gpu $(ARGS)
+
+lint: .venv/has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: .venv/has-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+.venv/has-%: pyproject.toml constraints.txt
+	test -d .venv || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --constraint constraints.txt --editable '.[gpt2,$*]'
+	touch $@
