@@ -1,5 +1,6 @@
 """Read and write a model folder: config.json beside model.safetensors."""
 
+import contextlib
 import dataclasses
 import hashlib
 import json
@@ -74,6 +75,13 @@ class Config(BaseModel):
 
 def shipped_names() -> list[str]:
     return sorted(path.parent.name for path in SHIPPED.glob(f"*/{CONFIG}"))
+
+
+def is_hugging_faces(folder: Path) -> bool:
+    """That format has files of the same names."""
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        return "model_type" in json.loads((folder / CONFIG).read_bytes())
+    return False
 
 
 def read_model(folder: Path) -> Model:

@@ -1,30 +1,46 @@
 """What this process may compute on."""
 
+import ctypes
 import os
 from pathlib import Path
-
-import torch
+from typing import TYPE_CHECKING, Literal
 
 from model.config import Device
 from model.errors import LetterpressError
 
+if TYPE_CHECKING:
+    import torch
 
-def prepare(choice: Device, threads: int | None) -> torch.device:
+
+def prepare(choice: Device, threads: int | None) -> "torch.device":
     """Set torch up for this machine."""
+    import torch
+
     torch.set_num_threads(threads or usable_cores())
     torch.set_float32_matmul_precision("highest")  # no TF32
-    return choose_device(choice)
+    return torch.device(choose_device(choice))
 
 
-def choose_device(choice: Device) -> torch.device:
-    if choice == "cpu":
-        return torch.device("cpu")
+def choose_device(choice: Device) -> Literal["cpu", "cuda"]:
+    """Imports torch only where there may be a GPU."""
+    if choice == "cpu" or (choice == "auto" and not _has_cuda_driver()):
+        return "cpu"
+    import torch
+
     if torch.cuda.is_available():
-        return torch.device("cuda")
+        return "cuda"
     if choice == "cuda":
         cause = "no CUDA GPU is visible" if torch.version.cuda else f"torch {torch.__version__} is built without CUDA"
         raise LetterpressError(f"the device is cuda, but {cause}; use --device cpu")
-    return torch.device("cpu")
+    return "cpu"
+
+
+def _has_cuda_driver() -> bool:
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
 
 
 def usable_cores(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:

@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from model.errors import LetterpressError
-from model.folder import CONFIG, SHIPPED, Model, read_model, shipped_names
-from model.importing import hugging_face
+from model.folder import CONFIG, SHIPPED, Model, is_hugging_faces, read_model, shipped_names
 
 DEFAULT = "shakespeare"
+HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*|[\w-]*gpt2[\w-]*")
 
 
 def open_model(name: str | None) -> Model:
@@ -16,12 +16,12 @@ def open_model(name: str | None) -> Model:
     folder = Path(name).expanduser()
     if name in shipped_names() and not (folder / CONFIG).exists():
         return read_model(SHIPPED / name)
-    if hugging_face.is_its_folder(folder):
-        return hugging_face.read_folder(folder)
-    if folder.is_dir():
+    if folder.is_dir() and not is_hugging_faces(folder):
         return read_model(folder)
-    if folder.exists():
+    if folder.is_file():
         raise LetterpressError(f"{name} is a file, not a model folder; `letterpress import` converts a checkpoint")
-    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*|[\w-]*gpt2[\w-]*", name) and not Path(folder.parts[0]).exists():
-        return hugging_face.from_hub(name)
+    if folder.is_dir() or (HUB_NAME.fullmatch(name) and not Path(folder.parts[0]).exists()):
+        from model.importing import hugging_face  # which loads torch
+
+        return hugging_face.read_folder(folder) if folder.is_dir() else hugging_face.from_hub(name)
     raise LetterpressError(f"there is no model folder at {name}; the shipped models are {', '.join(shipped_names())}")

@@ -99,6 +99,9 @@ class LetterTokenizer(Tokenizer):
     def encode(self, text: str) -> list[int]:
         return list(map(self.ids.__getitem__, text))
 
+    def texts(self, tokens: Sequence[int]) -> list[str]:
+        return [self.letters[token] for token in tokens]
+
     def to_json(self) -> dict[str, Any]:
         return {"vocabulary": self.letters, "start_token": self.start, "end_token": self.end}
 

@@ -53,6 +53,7 @@ class Backend(ABC):
     name: str
     device: str
     lanes: int = 1  # calls of `advance` that may run at once, on different slots
+    brief: bool = False  # a burst takes a few milliseconds at most
 
     def __init__(self, shape: Architecture, slots: int, threads: int) -> None:
         self.shape, self.slots, self.threads = shape, slots, threads

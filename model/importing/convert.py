@@ -7,7 +7,7 @@ import torch
 
 from model.config import Activation, AttentionScale
 from model.errors import LetterpressError
-from model.folder import Model
+from model.folder import Model, is_hugging_faces
 from model.importing import hugging_face, layouts
 from model.importing.assembling import Hidden, assemble
 from model.importing.deciding import decide, first_guess, questions
@@ -31,7 +31,7 @@ class Flags(NamedTuple):
 def convert(path: Path, corpus: list[Path], vocab: Path | None, flags: Flags) -> Model:
     """The model's origin has `decisions`: what was decided, and on what evidence."""
     if path.is_dir():
-        if not hugging_face.is_its_folder(path):
+        if not is_hugging_faces(path):
             raise LetterpressError(f"{path} is a folder; name the checkpoint file in it")
         if corpus or vocab or flags != Flags():
             raise LetterpressError("a Hugging Face folder records its vocabulary and settings; give only --out")

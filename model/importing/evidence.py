@@ -88,7 +88,7 @@ class Evidence:
             if len(suspects) >= 2:
                 letters = self.reading.tokenizer.decode(suspects[:12])
                 raise LetterpressError(
-                    f"the model cannot predict the letters {letters!r}, so the vocabulary is wrong; {VOCABULARY_ADVICE}"
+                    f"the model cannot predict {letters!r}, so the vocabulary is wrong; {VOCABULARY_ADVICE}"
                 )
 
 

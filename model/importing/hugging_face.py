@@ -1,6 +1,5 @@
 """GPT-2 and its fine-tunes, from the Hugging Face hub or a folder in its format. Needs the `gpt2` extra."""
 
-import contextlib
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -20,12 +19,6 @@ MOST_PADDING = 1024  # rows of the token table beyond the tokenizer's
 REQUIRED = {"layer_norm_epsilon": NORM_EPSILON, "scale_attn_by_inverse_layer_idx": False, "add_cross_attention": False}
 
 Fetch = Callable[[str], Path | None]  # a model's file by name, or None if it has none
-
-
-def is_its_folder(folder: Path) -> bool:
-    with contextlib.suppress(OSError, ValueError, TypeError):
-        return "model_type" in json.loads((folder / "config.json").read_bytes())
-    return False
 
 
 def read_folder(folder: Path) -> Model:

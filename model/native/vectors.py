@@ -65,6 +65,12 @@ def emit_fma(builder: Any, left: Any, right: Any, addend: Any) -> Any:
     return call(builder, f"llvm.fmuladd.v{LANES}f32", FLOATS, left, right, addend)
 
 
+def emit_prefetch(builder: Any, pointer: Any, for_writing: bool = False) -> None:
+    into_level_2, as_data = 2, 1
+    options = map(ir.IntType(32), (int(for_writing), into_level_2, as_data))
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(pointer, cgutils.voidptr_t), *options)
+
+
 def _operation(emit: Callable[..., Any], result: Any = VECTOR) -> Any:
     """An intrinsic of one to four vectors or numbers. `emit` takes the builder and that many LLVM vectors."""
 
@@ -162,6 +168,39 @@ def store(typer: Any, floats: Any, at: Any, vector: Any) -> Any:
         builder.store(values[2], _pointer(context, builder, signature, values), align=4)
 
     return types.void(floats, types.intp, VECTOR), generate
+
+
+@intrinsic
+def copy_to_column(typer: Any, panel: Any, at: Any, floats: Any, start: Any) -> Any:
+    """panel.flat[at :: 16][:16] = floats[start : start + 16], one by one: a scatter instruction is far slower."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        target, source = (
+            builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
+            for kind, array, offset in ((panel, *values[:2]), (floats, *values[2:]))
+        )
+        for lane in range(LANES):
+            number = builder.load(builder.gep(source, [values[1].type(lane)]))
+            builder.store(number, builder.gep(target, [values[1].type(lane * LANES)]))
+
+    return types.void(panel, types.intp, floats, types.intp), generate
+
+
+def _prefetcher(for_writing: bool) -> Any:
+    """Ask early for the cache line of floats.flat[at], which need not exist."""
+
+    @intrinsic
+    def prefetch(typer: Any, floats: Any, at: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            array = context.make_array(floats)(context, builder, values[0])
+            emit_prefetch(builder, builder.gep(array.data, [values[1]]), for_writing)
+
+        return types.void(floats, types.intp), generate
+
+    return prefetch
+
+
+will_read, will_write = _prefetcher(False), _prefetcher(True)
 
 
 @inlined

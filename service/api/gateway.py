@@ -12,7 +12,7 @@ from collections.abc import Collection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from service.api.wire import send_error, send_events
-from service.errors import CrossSite, DeadlineExceeded, ServiceError, TooLarge, Unauthorized
+from service.errors import CrossSite, DeadlineExceeded, Overloaded, ServiceError, TooLarge, Unauthorized
 from service.logs import log_request
 from service.metrics import Metrics
 from service.settings import Settings
@@ -21,6 +21,7 @@ OPEN_PATHS = frozenset({"/", "/health", "/ready", "/metrics", "/docs", "/openapi
 PLAYGROUND_FILES = "/playground/"
 CLIENT_LEFT = 499
 WATCH_AFTER = 0.01  # seconds; most requests are over by then, and never pay for a watcher
+REFUSALS_A_SECOND = 400
 FAREWELL = 1.0  # seconds for a client to take an error
 is_request_id = re.compile(rb"[\w.-]{1,64}").fullmatch
 
@@ -29,6 +30,7 @@ class Gateway:
     def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics, routes: Collection[str]) -> None:
         self._app, self._settings, self._metrics, self._routes = app, settings, metrics, frozenset(routes)
         self._key = settings.api_key.get_secret_value().encode() if settings.api_key else None
+        self._next_refusal = 0.0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began, path, headers = time.perf_counter(), scope["path"], dict(scope["headers"])
@@ -43,6 +45,8 @@ class Gateway:
         except ClientLeft:
             exchange.status = CLIENT_LEFT
         except ServiceError as error:
+            if isinstance(error, Overloaded):
+                await self._pace_refusals()
             await exchange.fail(400 if error.status == 422 and path.startswith("/v1/") else error.status, error)
         except Exception:
             logging.getLogger(__name__).exception("a route failed", extra={"request_id": request_id.decode()})
@@ -50,6 +54,12 @@ class Gateway:
         route, seconds = path if path in self._routes else "other", time.perf_counter() - began
         self._metrics.request_finished(route, exchange.status, seconds)
         log_request(request_id.decode(), scope["method"], route, exchange.status, seconds)
+
+    async def _pace_refusals(self) -> None:
+        """Clients that retry at once would spend the cores on 429s, so a flood of those is answered slowly."""
+        now = time.monotonic()
+        self._next_refusal = min(max(self._next_refusal, now - 0.2) + 1 / REFUSALS_A_SECOND, now + 1)
+        await asyncio.sleep(self._next_refusal - now)
 
     def _check_access(self, method: str, path: str, headers: dict[bytes, bytes]) -> None:
         if method == "POST" and b"origin" in headers and headers.get(b"sec-fetch-site") != b"same-origin":

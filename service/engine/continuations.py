@@ -25,6 +25,10 @@ class Path(NamedTuple):
     tokens: list[int]
     parent: Sequence
 
+    @property
+    def is_cached(self) -> bool:
+        return len(self.tokens) <= self.parent.recipe.window
+
 
 class Fork(NamedTuple):
     """A path, and the probability of it followed by each token."""

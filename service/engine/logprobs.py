@@ -1,5 +1,6 @@
 """The model's own log-probabilities along a text, before temperature or any trimming."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -21,11 +22,10 @@ class Predictions(list[Prediction]):
 
     def observe(self, scores: np.ndarray, following: list[int]) -> None:
         logprobs = log_softmax(scores, self._vocabulary_size)[: len(following)]
-        chosen = logprobs[range(len(following)), following].tolist()
-        self.extend(list(map(Prediction, following, chosen, map(self._top, logprobs))))
+        chosen = logprobs[np.arange(len(following)), following].tolist()
+        likeliest = map(self._top, logprobs) if self._likeliest else itertools.repeat([])
+        self.extend(list(map(Prediction._make, zip(following, chosen, likeliest, strict=False))))
 
     def _top(self, logprobs: np.ndarray) -> list[tuple[int, float]]:
-        if not self._likeliest:
-            return []
         tokens = np.argpartition(logprobs, -self._likeliest)[-self._likeliest :]
         return sorted(zip(tokens.tolist(), logprobs[tokens].tolist(), strict=True), key=lambda top: (-top[1], top[0]))

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import AsyncIterator
 
-from model.backends.base import PASS_OVERHEAD, Backend
+from model.backends.base import Backend
 from service.engine.scheduler import Burst, Scheduler
 from service.engine.sequence import Sequence
 from service.errors import Overloaded, ServiceError, Unavailable
@@ -126,9 +126,7 @@ class Engine:
             for sequence in unfinished:
                 self._job_of[sequence] = job
                 self._scheduler.add(sequence)
-        if not self._dispatch_is_due:  # requests that were read together start together
-            self._dispatch_is_due = True
-            self._loop.call_soon(self._dispatch)
+        self._dispatch_soon()
 
     def close(self, job: Job) -> None:
         with self._lock:
@@ -174,21 +172,25 @@ class Engine:
         with self._lock:
             return len({job for sequence, job in self._job_of.items() if sequence.slot is not None})
 
+    def _dispatch_soon(self) -> None:
+        if not self._dispatch_is_due:  # requests that were read together start together
+            self._dispatch_is_due = True
+            self._loop.call_soon(self._dispatch)
+
     def _dispatch(self) -> None:
-        """A lone, short job runs right here on the event loop: two hops between threads would outlast it."""
+        """A lone request's brief bursts run right here on the event loop, which saves two hops between threads."""
         self._dispatch_is_due = False
-        backend, scheduler = self._backend, self._scheduler
+        scheduler = self._scheduler
         with self._lock:
             if not scheduler.has_work():
                 return
-            is_short = scheduler.backlog <= min(backend.burst_positions, backend.burst_passes * PASS_OVERHEAD)
-            if len(self._jobs) > 1 or scheduler.bursts or not is_short or self._stopped:
+            if not self._backend.brief or scheduler.bursts or len(self._jobs) > 1 or not scheduler.is_for_one_team():
                 self._work_arrived.notify()
                 return
             changed = self._run_burst()
-            if scheduler.has_work():
-                self._work_arrived.notify()
         _wake(changed)
+        if scheduler.backlog:
+            self._dispatch_soon()
 
     def _serve(self) -> None:
         with self._lock:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from model.backends.base import Backend, Row
 from service.engine.sequence import Sequence
 
-LARGEST_BURST = 32  # rows; more would push each other's keys and values out of the CPU's cache
+LANE_ROWS = 16  # in one burst of a lane; more would push each other's keys and values out of the CPU's cache
 
 Queue = OrderedDict[Sequence, None]  # first in, first out, and any member can leave at once
 
@@ -47,6 +47,11 @@ class Scheduler:
             return False
         return bool(self._running or (self._free and (self._arrived or self._paused)))
 
+    def is_for_one_team(self) -> bool:
+        """Whether the work is better done by all threads together than by lanes."""
+        backend = self._backend
+        return backend.lanes == 1 or len(self._costs) < backend.lanes
+
     def add(self, sequence: Sequence) -> None:
         self._arrived[sequence] = None
         self._costs[sequence] = cost = sequence.remaining
@@ -62,8 +67,10 @@ class Scheduler:
 
     def start_burst(self) -> Burst:
         backend = self._backend
-        alone = not self.bursts and (backend.lanes == 1 or len(self._costs) < backend.lanes)
-        threads, share = (backend.threads, len(self._costs)) if alone else (1, -(-len(self._costs) // backend.lanes))
+        alone = not self.bursts and self.is_for_one_team()
+        threads, share = backend.threads, len(self._costs)
+        if not alone:
+            threads, share = 1, min(-(-share // backend.lanes), LANE_ROWS)
         budget = room = backend.burst_positions * threads
         chosen: dict[Sequence, int] = {}
         for queue, sequence in self._candidates():
@@ -77,7 +84,7 @@ class Scheduler:
                 self._seat(sequence)
             chosen[sequence] = min(sequence.next_pass, room)
             room -= chosen[sequence]
-            if not room or len(chosen) == min(share, LARGEST_BURST):
+            if not room or len(chosen) == share:
                 break
         extra, passes = room // len(chosen), backend.burst_passes * threads
         self.bursts, self._exclusive = self.bursts + 1, alone

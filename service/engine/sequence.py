@@ -10,7 +10,7 @@ from model.sampling import Sampling, uniform_draws
 from model.tokenizer import Tokenizer
 from service.engine.stopping import Output
 
-STEPS_WITH_STOPS = 24  # in a burst; tokens past a stop are wasted
+STEPS_WITH_STOPS = 16  # in a burst; tokens past a stop are wasted
 
 # Takes the scores after some consecutive positions, and the tokens that followed them (one fewer at a text's end).
 Observer = Callable[[np.ndarray, list[int]], None]

@@ -15,7 +15,8 @@ from model.tokenizer import Tokenizer
 from service.engine.continuations import Continuations, Path
 from service.engine.runner import Job
 
-BATCH = 16  # paths that take a step together
+# Paths that take a step together. Some would have been ruled out, so they are fewer where each costs a window.
+BATCH, BATCH_PAST_THE_WINDOW = 16, 4
 MOST_STEPS = 2048  # in one search; a model too unsure for that gives the best words found by then
 LONGEST_WORD = 64  # letters already typed
 
@@ -63,7 +64,8 @@ class WordSearch:
             open_paths = sorted(open_paths, key=attrgetter("probability"), reverse=True)[: MOST_STEPS - steps]
             if not open_paths:
                 return best
-            batch, open_paths = open_paths[:BATCH], open_paths[BATCH:]
+            size = BATCH if open_paths[0].is_cached else BATCH_PAST_THE_WINDOW
+            batch, open_paths = open_paths[:size], open_paths[size:]
             forks, steps = await self._continuations.extend(job, batch), steps + len(batch)
 
     def _promising(self, probabilities: np.ndarray, floor: float) -> np.ndarray:

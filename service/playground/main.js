@@ -67,10 +67,10 @@ async function refresh() {
   const { signal } = (refreshing = new AbortController());
   const text = prompt.value + written;
   const tail = [...text].slice(-INSPECTED_LETTERS).join("");
-  const stride = model.vocabulary ? undefined : model.limits.max_stride; // a subword model's windows are costly
+  const stride = model.limits.max_stride; // for the hints, which should keep up with typing
   await Promise.all([
     call("next-letter", { prompt: text, ...sampling() }, signal).then((reply) => showLetters(reply.candidates, append)),
-    call("complete-word", { prompt: text, count: 6, unknown }, signal).then((reply) => showWords(reply, append)),
+    call("complete-word", { prompt: text, count: 6, unknown, stride }, signal).then((reply) => showWords(reply, append)),
     call("score", { text, unknown, stride }, signal).then(showSurprise),
   ]);
   showAttention(await call("inspect", { prompt: tail, unknown }, signal));

@@ -18,7 +18,7 @@ export function showLetters(candidates, write) {
   const bars = buttons(byId("letters"), shown.length, make);
   shown.forEach(({ letter, probability }, index) => {
     const bar = bars[index];
-    bar.style.setProperty("--amount", probability);
+    bar.style.setProperty("--amount", probability / shown[0].probability);
     bar.firstChild.textContent = visible(letter);
     bar.lastChild.textContent = percent(probability);
     bar.ariaLabel = `${SPOKEN[letter] ?? letter}, ${percent(probability)}`;

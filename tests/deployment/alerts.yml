@@ -1,6 +1,7 @@
 rule_files: [../../deploy/prometheus/alerts.yml]
 tests:
   - name: all is well
+    interval: 1m
     input_series:
       - { series: 'up{job="letterpress"}', values: 1x30 }
       - { series: 'letterpress_requests_total{route="/generate",status="200"}', values: 0+100x30 }
@@ -10,6 +11,7 @@ tests:
       - { expr: ALERTS, eval_time: 20m, exp_samples: [] }
 
   - name: all is wrong
+    interval: 1m
     input_series:
       - { series: 'letterpress_requests_total{route="/generate",status="200"}', values: 0+100x30 }
       - { series: 'letterpress_requests_total{route="/generate",status="429"}', values: 0+5x30 }

@@ -125,4 +125,4 @@ def test_compose_files_are_valid_and_publish_on_loopback_only(override):
 
 def test_the_kubernetes_manifests_fit_the_schema():
     command = [Path(COMMAND).with_name("kubernetes-validate"), "--strict", DEPLOY / "kubernetes/letterpress.yaml"]
-    assert subprocess.check_output(command, text=True, stderr=subprocess.STDOUT).count("Validated") == 4
+    assert subprocess.check_output(command, text=True, stderr=subprocess.STDOUT).count("passed for resource") == 4

@@ -153,6 +153,7 @@ def test_start_up_refuses_wrong_numbers(odd_folder, monkeypatch):
 
 
 def test_device_choice(odd_folder, monkeypatch):
+    monkeypatch.setattr("model.hardware._has_cuda_driver", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert start(odd_folder, ("auto", "auto")).name == "kernel"
     with pytest.raises(LetterpressError, match="the device is cuda, but"):

@@ -65,8 +65,8 @@ def test_writing_by_hand_with_the_keyboard(page, client):
 def test_the_attention_map_follows_its_pickers(page, client):
     page.goto(client.url)
     expect(page.locator("#gaze span")).to_have_count(6)
-    page.locator("#block").select_option("2")
-    page.locator("#head").select_option("1")
+    page.locator("#block").select_option(index=2)
+    page.locator("#head").select_option(index=1)
     page.locator("#map").press("ArrowUp")
     share = client.ask("/inspect", prompt="ROMEO:")["attention"][2][1][4]
     expect(page.locator("#gaze span").nth(share.index(max(share)))).to_have_attribute("title", f"{max(share):.1%}")

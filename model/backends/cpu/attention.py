@@ -8,7 +8,20 @@ from model.backends.cpu.products import TILE_ROWS, corner, multiply
 from model.backends.cpu.team import Share, my_slice
 from model.backends.passes import Batch, Work
 from model.native.compiler import compiled, inlined
-from model.native.vectors import LANES, exp2, fma, lane_maximum, lane_sum, load, load_up_to, maximum, splat, store
+from model.native.vectors import (
+    LANES,
+    copy_to_column,
+    exp2,
+    fma,
+    lane_maximum,
+    lane_sum,
+    load,
+    load_up_to,
+    maximum,
+    splat,
+    store,
+    will_write,
+)
 
 
 @compiled
@@ -31,25 +44,27 @@ def project(weights: Weights, block: int, part: int, batch: Batch, scratch: Scra
 @compiled
 def remember(projected: np.ndarray, cache: Cache, block: int, batch: Batch, share: Share) -> None:
     """Put the keys and values into the cache."""
-    head_size, head_vectors = cache.keys.shape[4], cache.values.shape[3]
-    first_head, last_head = my_slice(cache.keys.shape[2], share)
+    heads, _, head_floats, _ = cache.keys.shape[2:]
+    first_head, last_head = my_slice(heads, share)
     for line in range(share.first, share.last):
         place, key, value = batch.positions[line], projected[KEY, line], projected[VALUE, line]
         keys, values = cache.keys[place.slot, block], cache.values[place.slot, block]
-        panel, lane = np.uint64(place.position // LANES), np.uint64(place.position % LANES)
+        panel, lane = divmod(place.position, LANES)
         for head in range(first_head, last_head):
-            column = head * head_vectors * LANES
-            key_panel = keys[head, panel]
-            for at in range(np.uint64(head_size)):
-                key_panel[at, lane] = key[np.uint64(column) + at]
-            for vector in range(head_vectors):
-                store(values[head, vector], place.position * LANES, load(value, column + vector * LANES))
+            for at in range(0, head_floats, LANES):
+                key_panel, value_panel = keys[head, panel], values[head, at // LANES]
+                copy_to_column(key_panel, at * LANES + lane, key, head * head_floats + at)
+                store(value_panel, place.position * LANES, load(value, head * head_floats + at))
+                will_write(key_panel, (head_floats + at + lane) * LANES)
+                will_write(value_panel, (place.position + LANES) * LANES)
 
 
 @compiled
-def attend(cache: Cache, block: int, work: Work, batch: Batch, scratch: Scratch, rank: int, share: Share) -> None:
+def attend(
+    head_size: int, cache: Cache, block: int, work: Work, batch: Batch, scratch: Scratch, rank: int, share: Share
+) -> None:
     """mixed = softmax(query @ keys) @ values, a tile of one text's consecutive positions at a time."""
-    head_size, head_vectors = cache.keys.shape[4], cache.values.shape[3]
+    head_vectors = cache.values.shape[3]
     first_head, last_head = my_slice(cache.keys.shape[2], share)
     queries, shares, scales = scratch.projected[QUERY], scratch.shares[rank], scratch.norm_scale[rank]
     for head in range(first_head, last_head):

@@ -30,7 +30,8 @@ class KernelBackend(Backend):
     def __init__(self, shape: Architecture, tensors: dict[str, np.ndarray], slots: int, threads: int) -> None:
         super().__init__(shape, slots, threads)
         self._parameters = shape.parameters
-        self.lanes = threads if self._parameters < SHARED_WEIGHTS else 1
+        self.brief = self._parameters < SHARED_WEIGHTS
+        self.lanes = threads if self.brief else 1
         self._members = min(threads, LARGEST_TEAM) if self.lanes > 1 else threads
         self._weights, self._cache, self._packer = pack_weights(shape, tensors), Cache.of(shape, slots), Packer(shape)
         self._spaces = [

@@ -34,7 +34,7 @@ def forward(weights: Weights, cache: Cache, work: Work, batch: Batch, scratch: S
         project(weights, block, QUERY, batch, scratch, team.rank, mine)
         if mine.parts == 1:  # other members hold the earlier positions
             barrier(team)
-        attend(cache, block, work, batch, scratch, team.rank, mine)
+        attend(weights.head_size, cache, block, work, batch, scratch, team.rank, mine)
         join_columns(mine, team)
         linear(mixed, weights.attention_output, block, hidden, ADD, mine)
         join_columns(mine, team)

@@ -50,7 +50,7 @@ class Cache(NamedTuple):
     def of(cls, shape: Architecture, slots: int) -> "Cache":
         heads = (slots, shape.blocks, shape.heads)
         return cls(
-            aligned_zeros(*heads, padded(shape.window) // LANES, shape.head_size, LANES),
+            aligned_zeros(*heads, padded(shape.window) // LANES, padded(shape.head_size), LANES),
             aligned_zeros(*heads, padded(shape.head_size) // LANES, shape.window, LANES),
         )
 

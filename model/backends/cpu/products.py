@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from model.native.compiler import compiled, inlined
-from model.native.vectors import FLOATS, LANES, call, emit_fma, emit_splat
+from model.native.vectors import FLOATS, LANES, emit_fma, emit_prefetch, emit_splat
 
 VECTOR_BYTES = 4 * LANES
 _FEATURES = config.CPU_FEATURES if config.CPU_FEATURES is not None else binding.get_host_cpu_features().flatten()
@@ -130,9 +130,7 @@ def _emit_tile(
             for vector, column in enumerate(columns):
                 builder.store(emit_fma(builder, factor, column, builder.load(sums[row, vector])), sums[row, vector])
         for panel in next_panels if rows > 2 else ():
-            address = builder.bitcast(builder.gep(panel, [step.index]), cgutils.voidptr_t)
-            for_reading, into_level_2, as_data = map(ir.IntType(32), (0, 2, 1))
-            call(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, into_level_2, as_data)
+            emit_prefetch(builder, builder.gep(panel, [step.index]))
 
     with builder.if_then(add):
         for row, vector in cells:

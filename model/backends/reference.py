@@ -1,0 +1,41 @@
+"""The definition's scores, for checking a backend at start-up.
+
+The kernel needs no torch, whose import alone takes 200 MB. So a short-lived process computes them,
+unless this one has torch already.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+
+from model.config import Architecture
+from model.errors import LetterpressError
+
+
+def reference_scores(shape: Architecture, tensors: dict[str, np.ndarray], tokens: list[int]) -> np.ndarray:
+    if "torch" in sys.modules:
+        return _compute(shape, tensors, tokens)
+    command = [sys.executable, "-P", "-m", __name__]  # -P: the user's folder may have its own model.py
+    child = subprocess.run(command, input=pickle.dumps((shape, tensors, tokens)), capture_output=True)
+    if child.returncode:
+        cause = child.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"status {child.returncode}"
+        raise LetterpressError(f"the start-up check could not run torch: {cause}")
+    return pickle.loads(child.stdout)
+
+
+def _compute(shape: Architecture, tensors: dict[str, np.ndarray], tokens: list[int]) -> np.ndarray:
+    import torch
+
+    from model.gpt import GPT
+
+    torch.set_num_threads(1)  # so little work needs no pool of threads
+    return GPT.from_tensors(shape, tensors)(torch.tensor([tokens]))[0].numpy()
+
+
+if __name__ == "__main__":
+    with open(sys.stdout.fileno(), "wb") as answer:
+        pickle.dump(_compute(*pickle.load(sys.stdin.buffer)), answer)
+    os._exit(0)  # torch takes a quarter of a second to unload
