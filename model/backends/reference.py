@@ -36,6 +36,6 @@ def _compute(shape: Architecture, tensors: dict[str, np.ndarray], tokens: list[i
 
 
 if __name__ == "__main__":
-    with open(sys.stdout.fileno(), "wb") as answer:
+    with os.fdopen(sys.stdout.fileno(), "wb") as answer:
         pickle.dump(_compute(*pickle.load(sys.stdin.buffer)), answer)
     os._exit(0)  # torch takes a quarter of a second to unload

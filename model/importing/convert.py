@@ -10,7 +10,7 @@ from model.errors import LetterpressError
 from model.folder import Model, is_hugging_faces
 from model.importing import hugging_face, layouts
 from model.importing.assembling import Hidden, assemble
-from model.importing.deciding import decide, first_guess, questions
+from model.importing.deciding import FLAGS, decide, first_guess, questions
 from model.importing.evidence import Evidence
 from model.importing.reading import read_checkpoint
 from model.importing.recognising import Parts, recognise
@@ -79,7 +79,7 @@ def _known(parts: Parts, records: list[tuple[str, Any]], flags: Flags) -> tuple[
         ("heads", layouts.recorded_number(records, layouts.HEAD_KEYS), "recorded in the file"),
         ("heads", parts.heads, "one module each"),
         ("activation", flags.activation or layouts.recorded_activation(records), "recorded in the file"),
-        *((field, getattr(flags, field), "by flag") for field in ("heads", "activation", "attention_scale")),
+        *((field, getattr(flags, field), "by flag") for field in FLAGS),
     ):
         if value:
             known[field], reasons[field] = value, why

@@ -10,6 +10,7 @@ from model.importing.evidence import CLEAR_LEAD, SMALL_LEAD, Evidence
 from model.importing.layouts import Layout
 from model.importing.recognising import Parts
 
+FLAGS = ("heads", "activation", "attention_scale")
 SMALLEST_HEAD, MOST_HEADS = 2, 32
 
 
@@ -28,7 +29,7 @@ def questions(parts: Parts, layout: Layout, known: dict[str, Any]) -> list[Quest
         Question("activation", get_args(Activation), layout.activation, SMALL_LEAD),
         Question("attention_scale", get_args(AttentionScale), layout.attention_scale, CLEAR_LEAD),
     ]
-    if layout.name == "unknown":
+    if layout.is_loose:
         asked += [Question(field, (False, True), False, CLEAR_LEAD) for field in ("norms_swapped", "tokens_scaled")]
         asked += [Question("fused_order", get_args(FusedOrder), "query key value", CLEAR_LEAD)] * parts.fused
     return [question for question in asked if question.field not in known]
@@ -78,10 +79,12 @@ def decide(
             raise LetterpressError(
                 f"the checkpoint does not record its {field.replace('_', ' ')}, which may be any of "
                 f"{', '.join(map(str, left))} ({figures}); give {remedy}--{field.replace('_', '-')}"
-                if field in ("heads", "activation", "attention_scale")
+                if field in FLAGS
                 else f"the loss cannot tell this model's {field.replace('_', ' ')} ({figures}); give a longer --corpus"
             )
-        hidden, reasons[field] = options[choice], f"{why} ({figures})"
+        hidden = options[choice]
+        if field in FLAGS or choice != question.default:
+            reasons[field] = f"{why} ({figures})"
     return hidden, reasons
 
 

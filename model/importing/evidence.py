@@ -93,7 +93,7 @@ class Evidence:
 
 
 def _is_ahead(losses: Tensor, others: Tensor, lead: float) -> bool:
-    """By at least `lead` (less for a text learnt by heart), and by three standard errors of the token-by-token difference."""
+    """By at least `lead` (less for a text learnt by heart), and by three standard errors of the difference."""
     gain = (others - losses).clamp(-2, 2)  # a few freak tokens should not drown the rest
     return bool(gain.mean() > max(lead * min(1, others.mean().item()), 3 * gain.std().item() / len(gain) ** 0.5))
 

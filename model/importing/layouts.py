@@ -14,7 +14,7 @@ ACTIVATION_NAMES: dict[str, Activation] = {
     **dict.fromkeys(("gelu_tanh", "gelu_new", "new_gelu", "gelu_fast", "gelu_pytorch_tanh"), "gelu_tanh"),
 }
 HEAD_KEYS = ("n_head", "n_heads", "num_heads", "num_head", "nhead", "nheads", "heads", "num_attention_heads")
-WINDOW_KEYS = ("block_size", "context_length", "context_size", "max_seq_len", "seq_len", "n_positions")
+WINDOW_KEYS = ("block_size", "context_length", "context_size", "max_seq_len", "n_positions")
 ACTIVATION_KEYS = ("activation", "activation_function", "hidden_act")
 # (blocks, width) -> heads, in the configurations that come with nanoGPT and minGPT
 GPT2_HEADS = {(3, 48): 3, (4, 128): 4, (6, 192): 6, (6, 384): 6, (12, 768): 12, (24, 1024): 16, (36, 1280): 20}
@@ -28,6 +28,7 @@ class Layout(NamedTuple):
     attention_scale: AttentionScale | None = "head_size"
     heads: int | None = None
     may_read_lines: bool = False
+    is_loose: bool = False  # recognised by a hint only, so that more may differ
 
 
 def identify(parts: Parts) -> Layout:
@@ -48,8 +49,8 @@ def identify(parts: Parts) -> Layout:
     if named("attn.heads.0.mask", "ff.net.0"):
         return Layout("the story lesson", "relu")
     if named("tril") or named(".sa.", ".net.0."):  # its video scales by the width, and its repository by the head size
-        return Layout("Karpathy's lecture", "relu", attention_scale=None)
-    return Layout("unknown", attention_scale=None if parts.heads else "head_size")
+        return Layout("Karpathy's lecture", "relu", attention_scale=None, is_loose=True)
+    return Layout("unknown", attention_scale=None if parts.heads else "head_size", is_loose=True)
 
 
 def recorded_number(records: list[tuple[str, Any]], keys: tuple[str, ...]) -> int | None:

@@ -46,7 +46,7 @@ class Parts:
     final_norm: Layer
     head: Layer
     heads: int | None  # if each is a module of its own
-    fused: bool  # query, key and value came as one matrix, whose order the names cannot tell
+    fused: bool  # the names do not tell the order of query, key and value
     mask_size: int | None
 
 
@@ -94,7 +94,7 @@ def _is_causal_mask(tensor: Tensor) -> bool:
 
 
 def _layers(tensors: dict[str, Tensor]) -> list[Layer]:
-    """Weights paired with their biases, in the natural order of their names."""
+    """Weights paired with their biases, by the numbers in their names and otherwise in the file's order."""
     weights: dict[str, Tensor] = {}
     biases: dict[str, Tensor] = {}
     for name, tensor in tensors.items():
@@ -112,7 +112,15 @@ def _layers(tensors: dict[str, Tensor]) -> list[Layer]:
         found[key] = tensor
     # A bias without a weight can belong to a tied head whose matrix was not saved.
     layers = [Layer(name, weights.get(name, torch.empty(0, 0)), biases.get(name)) for name in weights | biases]
-    return sorted(layers, key=lambda layer: re.sub(r"\d+", lambda digits: digits[0].zfill(6), layer.name))
+    first_seen: dict[str, int] = {}
+
+    def place(layer: Layer) -> list[tuple[int, list[int]]]:
+        path = layer.name.split(".")
+        kinds = (re.sub(r"\d+", "", ".".join(path[: depth + 1])) for depth in range(len(path)))
+        numbers = ([*map(int, re.findall(r"\d+", part))] for part in path)
+        return [(first_seen.setdefault(kind, len(first_seen)), own) for kind, own in zip(kinds, numbers, strict=True)]
+
+    return sorted(layers, key=place)
 
 
 def _norms(layers: list[Layer]) -> list[Layer]:
@@ -150,6 +158,8 @@ def _block(layers: list[Layer]) -> tuple[Block, int | None, bool]:
     if fused:
         projections = [layer for layer in matrices if sorted(layer.weight.shape) == [width, 3 * width]]
         projections = [layer for layer in projections if hinted(layer, "att|qkv|in_proj")][:1] or projections[:1]
+        if not projections and not any(separate):  # three matrices with names that say nothing
+            projections = [layer for layer in matrices if layer.weight.shape == (width, width)][:3]
     rest = [layer for layer in matrices if all(layer is not projection for projection in projections)]
     shapes = {layer.weight.shape for layer in projections}
     if (
@@ -159,7 +169,7 @@ def _block(layers: list[Layer]) -> tuple[Block, int | None, bool]:
         or (not fused and len(set(map(len, separate))) > 1)
     ):
         raise _refuse("a block does not consist of two norms, attention and a two-layer MLP", layers[::-1])
-    if fused and projections[0].weight.shape[0] == width:  # transformers' Conv1D stores matrices transposed
+    if shapes == {(width, 3 * width)}:  # transformers' Conv1D stores matrices transposed
         projections, rest = ([each._replace(weight=each.weight.T) for each in group] for group in (projections, rest))
 
     weight = torch.cat([layer.weight for layer in projections])
@@ -186,11 +196,14 @@ def _ends(layers: list[Layer]) -> tuple[Tensor, Tensor, Layer, Layer]:
         raise _refuse(
             f"there are {len(norms)} LayerNorms outside the blocks, where a GPT has one before its head", norms
         )
-    positions = [each for each in matrices if any(re.match("w?pos|w?pe$", word) for word in _words(each.name))]
-    if not positions and len(matrices) == 3:  # the token table and the head have the same shape
+    positions = [each for each in matrices if any(re.match("pos|w?pe$", word) for word in _words(each.name))]
+    if len(positions) > 1:  # the hint is in the name of a module that holds both tables
+        positions = [each for each in positions if re.search("pos|pe$", each.name.rpartition(".")[2].lower())]
+    if not positions:  # a head has the token table's shape
         positions = [
             each for each in matrices if sum(each.weight.shape == other.weight.shape for other in matrices) == 1
         ]
+        positions = [each for each in positions if each.bias is None][-1:] if len(matrices) > 1 else []
     if len(positions) != 1 or positions[0].bias is not None:
         raise _refuse("there is not exactly one table of position vectors", matrices)
 

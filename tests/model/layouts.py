@@ -55,19 +55,22 @@ TORCH_LAYERS = NANOGPT | {
     "final_norm": "norm",
     "head": "fc",
 }
+NAMELESS = {name: f"part_{letter}" for name, letter in zip(NANOGPT, "zyxwvutsrqp", strict=True)} | {
+    "query_key_value": "m.{index}"
+}
 
 
 def state_dict(folder, names, mask=None, change=lambda name, tensor: tensor):
     oracle, state = Oracle(folder), {}
-    for ours, array in oracle.w.items():
-        tensor = change(ours, torch.tensor(array).float())
+    for ours in sorted(oracle.w, key=lambda name: [[*names, part].index(part) for part in name.split(".")]):
+        tensor = change(ours, torch.tensor(oracle.w[ours]).float())
         name = ".".join(names.get(part, part) for part in ours.split(".")).replace("in_proj.", "in_proj_")
-        if "{part}" not in name:
+        if "{" not in name:
             state[name] = tensor
             continue
-        for part, rows in zip(("query", "key", "value"), tensor.chunk(3), strict=True):
+        for index, (part, rows) in enumerate(zip(("query", "key", "value"), tensor.chunk(3), strict=True)):
             for head, own in enumerate(rows.chunk(oracle.shape["heads"] if "{head}" in name else 1)):
-                state[name.format(head=head, part=part)] = own.clone()
+                state[name.format(head=head, part=part, index=index)] = own.clone()
     for block in range(oracle.shape["blocks"] if mask else 0):
         state[f"{names['blocks']}.{block}.{mask}"] = torch.ones(oracle.window, oracle.window).tril()
     return state

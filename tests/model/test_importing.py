@@ -11,7 +11,7 @@ import torch
 from model.errors import LetterpressError
 from model.importing import evidence
 from tests.harness import SHAKESPEARE, STORY, letterpress, serving
-from tests.model.layouts import HOME_MADE, LECTURE, NANOGPT, TORCH_LAYERS, on_projections, state_dict
+from tests.model.layouts import HOME_MADE, LECTURE, NAMELESS, NANOGPT, TORCH_LAYERS, on_projections, state_dict
 from tests.oracle import Oracle
 
 LETTERS = Oracle(SHAKESPEARE).letters
@@ -49,6 +49,7 @@ def scaled_by_width(rows):
     [
         (NANOGPT, torch.clone, "heads: 4, by loss"),
         (HOME_MADE, torch.clone, "a GELU by loss"),
+        (NAMELESS, torch.clone, "layout: unknown"),
         (TORCH_LAYERS, head_by_head, "fused order: head by head, by loss"),
         (LECTURE, scaled_by_width, "attention scale: width, by loss"),
         (LECTURE, torch.clone, "attention scale: head_size, by loss"),
