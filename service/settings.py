@@ -47,7 +47,7 @@ class Settings(BaseSettings):
     max_batch: int = Field(64, ge=1, le=4096, description="The most cache slots, one for each running sample.")
     cache_mb: int = Field(2048, ge=1, description="The most memory for cache slots, in MiB.")
 
-    request_timeout: float = Field(120, gt=0, description="Seconds until an unfinished request gets 504.")
+    request_timeout: float = Field(300, gt=0, description="Seconds until an unfinished request gets 504.")
     read_timeout: float = Field(10, gt=0, description="Seconds for a client to send a whole request.")
     keep_alive: int = Field(75, ge=1, description="Seconds that an idle connection stays open.")
     shutdown_delay: float = Field(0, ge=0, description="Seconds after SIGTERM in which new work is still taken.")

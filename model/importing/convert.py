@@ -10,7 +10,7 @@ from model.errors import LetterpressError
 from model.folder import Model, is_hugging_faces
 from model.importing import hugging_face, layouts
 from model.importing.assembling import Hidden, assemble
-from model.importing.deciding import FLAGS, decide, first_guess, questions
+from model.importing.deciding import FLAGS, decide, first_guess, lowest_loss, questions
 from model.importing.evidence import Evidence
 from model.importing.reading import read_checkpoint
 from model.importing.recognising import Parts, recognise
@@ -47,9 +47,10 @@ def convert(path: Path, corpus: list[Path], vocab: Path | None, flags: Flags) ->
 
     options = readings(len(parts.token_table), checkpoint.records, corpus, vocab)
     reading, evidence = _choose_reading(options, parts, hidden, window, flags.lines, layout)
-    hidden, decided = decide(asked, hidden, layout, evidence)
     if evidence:
+        hidden = lowest_loss(asked, hidden, evidence)
         evidence.check(hidden)
+    hidden, decided = decide(asked, hidden, layout, evidence)
 
     architecture, tensors = assemble(parts, hidden, len(reading.tokenizer.pieces), window)
     shape = f"{architecture.blocks} blocks, width {architecture.width}, window {window}"

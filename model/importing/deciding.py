@@ -46,8 +46,6 @@ def decide(
     asked: list[Question], hidden: Hidden, layout: Layout, evidence: Evidence | None
 ) -> tuple[Hidden, dict[str, str]]:
     """The settings, and the reason for each."""
-    if evidence:
-        hidden = _lowest_loss(asked, hidden, evidence)
     reasons = {}
     for question in asked:
         field, default = question.field, question.default
@@ -88,7 +86,7 @@ def decide(
     return hidden, reasons
 
 
-def _lowest_loss(asked: list[Question], hidden: Hidden, evidence: Evidence) -> Hidden:
+def lowest_loss(asked: list[Question], hidden: Hidden, evidence: Evidence) -> Hidden:
     """One setting at a time until none moves. A matrix that is fused head by head shows only with the right count."""
     fields = {question.field: question.options for question in asked}
     moves = [[{field: option} for option in options] for field, options in fields.items()]

@@ -79,7 +79,7 @@ def _read_vocabulary(path: Path) -> list[str] | Tokenizer:
     try:
         if check_is_real(path).startswith(b"\x80"):
             content = _PlainData(io.BytesIO(path.read_bytes())).load()
-        elif path.suffix == ".json":
+        elif path.suffix.lower() == ".json":
             content = json.loads(path.read_bytes())
         else:
             return sorted(set(read_text([path])))

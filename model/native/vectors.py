@@ -41,7 +41,7 @@ def padded(count: int) -> int:
 
 
 def aligned_zeros(*shape: int) -> np.ndarray:
-    """Float32 zeros that start on a cache line. Memory is taken only as they are written."""
+    """Float32 zeros that start on a cache line."""
     count = int(np.prod(shape))
     memory = np.zeros(count + LANES, np.float32)
     skip = -memory.ctypes.data // 4 % LANES

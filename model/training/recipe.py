@@ -18,6 +18,7 @@ PRESETS: dict[Preset, dict[str, Any]] = {
     "shakespeare": _SMALL,
 }
 LIST_WIDTH, LIST_BATCH = 64, 64
+MOST_PARAMETERS = 200_000_000
 LONGEST_LINE = 1023
 FEWEST_STEPS, MOST_STEPS, EPOCHS = 300, 4000, 30  # the default count of steps
 
@@ -41,6 +42,11 @@ class Recipe:
         ):
             raise LetterpressError(
                 "--rate must be in (0, 1], --weight-decay in [0, 1], and --dropout and --noise in [0, 0.9)"
+            )
+
+        if self.architecture.parameters > MOST_PARAMETERS:
+            raise LetterpressError(
+                f"that shape has {self.architecture.parameters:,} parameters, over the limit of {MOST_PARAMETERS:,}"
             )
 
     def options(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from model.sampling import draw_one, token_mask
-from service.api.fields import Allowed, PromptChanges, Samples, Seed, Stop, Temperature, TextBody, TopK, TopP
+from service.api.fields import Allowed, MaxTokens, PromptChanges, Samples, Seed, Stop, Temperature, TextBody, TopK, TopP
 from service.api.served import Prompt, Served, seed_for
 from service.api.wire import Events, Json, Post
 from service.engine.letters import NextLetters
@@ -17,7 +17,7 @@ DEFAULT_MAX_TOKENS = 200
 
 class GenerateRequest(TextBody):
     prompt: str = Field("", examples=["ROMEO:"])
-    max_tokens: int = Field(DEFAULT_MAX_TOKENS, ge=0)
+    max_tokens: MaxTokens = DEFAULT_MAX_TOKENS
     temperature: Temperature = 0.8
     top_k: TopK = None
     top_p: TopP = 1

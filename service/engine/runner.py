@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import AsyncIterator
 
-from model.backends.base import Backend
+from model.backends.base import PASS_OVERHEAD, Backend
 from service.engine.scheduler import Burst, Scheduler
 from service.engine.sequence import Sequence
 from service.errors import Overloaded, ServiceError, Unavailable
@@ -15,6 +15,7 @@ from service.metrics import Metrics
 
 FAILURES_UNTIL_UNHEALTHY = 3
 LONGEST_BURST = 30  # seconds, after which a burst counts as hung
+USABLE_TIME = 0.8  # of the deadline, that accepted work may fill
 SPEED_MEMORY = 0.98  # the weight that the speed estimate keeps at each burst
 
 
@@ -83,7 +84,7 @@ class Engine:
         self._jobs: set[Job] = set()
         self._job_of: dict[Sequence, Job] = {}
         self._idle_lanes = list(reversed(range(backend.lanes)))
-        self._busy_seconds, self._busy_positions = 0.003, float(backend.burst_positions)  # their ratio is our speed
+        self._busy_seconds, self._busy_positions = 0.001, float(backend.burst_positions)  # their ratio is our speed
         self._began = [math.inf] * backend.lanes  # each lane's burst in progress
         self._failures = 0  # bursts in a row
         self._dispatch_is_due = self._stopped = False
@@ -155,7 +156,7 @@ class Engine:
         self.check_room()
         backlog, cost = self._scheduler.backlog, sum([sequence.remaining for sequence in sequences])
         seconds = (backlog + cost) * self._busy_seconds / self._busy_positions
-        if backlog and cost > self._backend.burst_positions and seconds > self._deadline / 2:
+        if backlog and cost > self._backend.burst_positions and seconds > self._deadline * USABLE_TIME:
             raise Overloaded("the server has too much work to finish this request in time; try again shortly")
         job.accepted_at = time.monotonic()
         self._jobs.add(job)
@@ -219,7 +220,8 @@ class Engine:
         self._scheduler.end_burst(burst)
         lane_seconds = (time.monotonic() - began) / (1 if burst.alone else self._backend.lanes)
         self._busy_seconds = self._busy_seconds * SPEED_MEMORY + lane_seconds
-        self._busy_positions = self._busy_positions * SPEED_MEMORY + max(1, backlog - self._scheduler.backlog)
+        overhead = PASS_OVERHEAD * max([len(row.draws) or 1 for row in burst.rows])
+        self._busy_positions = self._busy_positions * SPEED_MEMORY + backlog - self._scheduler.backlog + overhead
         return changed
 
     def _advance(self, burst: Burst, lane: int) -> bool:
@@ -254,6 +256,8 @@ class Engine:
             elif sequence.finish_reason:
                 del self._job_of[sequence]
                 job.unfinished -= 1
+                if job.streams and not job.unfinished:
+                    self._jobs.discard(job)  # a slow reader keeps no place in the queue
             if job.streams or job.error or not job.unfinished:
                 changed.add(job)
         return changed

@@ -93,7 +93,8 @@ def test_the_greedy_text(client, oracle, settings):
 
 def test_a_top_k_that_keeps_all(client):
     assert (
-        len({client.generate(top_k=top_k, seed=3, max_tokens=50)["text"] for top_k in (None, 0, 65, 200, 10**30)}) == 1
+        len({client.generate(top_k=top_k, seed=3, max_tokens=50)["text"] for top_k in (None, 0, 65.0, 200, 10**30)})
+        == 1
     )
 
 

@@ -77,7 +77,7 @@ def test_a_stalled_or_garbled_sender_holds_nothing_and_is_dropped(odd_folder, se
 
 def test_a_stalled_reader_holds_no_slot_and_is_dropped(odd_folder):
     with (
-        serving(odd_folder, max_batch=1, keep_alive=1) as client,
+        serving(odd_folder, max_batch=1, max_queue=1, keep_alive=1) as client,
         client.begin(
             "/v1/chat/completions",
             messages=[{"role": "user"}],
@@ -93,7 +93,7 @@ def test_a_stalled_reader_holds_no_slot_and_is_dropped(odd_folder):
         wait_until(lambda: client.metric("generated_tokens_total") == 8192)
         assert client.metric("cache_usage_ratio") == 0
         client.generate(max_tokens=5)
-        wait_until(lambda: client.in_progress() == 0)
+        wait_until(lambda: client.metric("requests_total", route="/v1/chat/completions"))
 
 
 def test_the_api_key(odd_folder):

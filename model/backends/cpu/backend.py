@@ -10,9 +10,9 @@ import numpy as np
 
 from model.backends.base import PASS_OVERHEAD, Backend, Result, Row
 from model.backends.cpu.forward import run
-from model.backends.cpu.memory import Cache, Scratch, pack_weights
+from model.backends.cpu.memory import Cache, Scratch, Weights, pack_weights
 from model.backends.cpu.team import Team
-from model.backends.passes import Batch, Packer
+from model.backends.passes import Batch, Packer, Work
 from model.config import Architecture
 from model.native.vectors import LANES
 
@@ -22,6 +22,8 @@ LONGEST_REST = 1.0  # seconds on one thread, after a team was hindered
 SHARED_WEIGHTS = 4_000_000  # parameters; a larger model comes from main memory, so all threads share each pass
 LEAST_PER_MEMBER = 1_000_000  # multiply-adds of a pass, under which barriers cost more than a thread gains
 LEAST_FOR_TEAM = 16_000_000  # multiply-adds of a call, under which waking a thread does
+
+Job = tuple[Weights, Cache, Work, Batch, Scratch]
 
 
 class KernelBackend(Backend):
@@ -46,7 +48,7 @@ class KernelBackend(Backend):
     def advance(self, rows: Sequence[Row], lane: int = 0, alone: bool = True) -> list[Result]:
         work = self._packer.pack(rows, self.slots)
         batch, scratch, counters = self._spaces[lane]
-        job: tuple[Any, ...] = (self._weights, self._cache, work, batch, scratch)
+        job = (self._weights, self._cache, work, batch, scratch)
         members = self._useful_members(rows) if alone else 1
         if members == 1 or not self._run_as_team(job, members):
             run(*job, Team(0, 1, counters))
@@ -63,7 +65,7 @@ class KernelBackend(Backend):
             return 1
         return max(1, min(self._members, cost // passes // LEAST_PER_MEMBER))
 
-    def _run_as_team(self, job: tuple[Any, ...], members: int) -> bool:
+    def _run_as_team(self, job: Job, members: int) -> bool:
         counters, began = _counters(members), time.monotonic()
         for rank in range(1, members):
             self._inboxes[rank - 1].put((*job, Team(rank, members, counters)))

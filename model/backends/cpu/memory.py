@@ -3,6 +3,8 @@
 Every width is padded with zeros to whole vectors, and so is each attention head.
 """
 
+import math
+import mmap
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +18,7 @@ from model.sampling import LOG2_E
 RELU, GELU, GELU_TANH = range(3)
 ACTIVATIONS: dict[Activation, int] = {"relu": RELU, "gelu": GELU, "gelu_tanh": GELU_TANH}
 QUERY, KEY, VALUE = map(constant, range(3))
+SHORT_WINDOW = 256
 LARGEST_TABLES = 1 << 21  # floats
 
 
@@ -48,11 +51,17 @@ class Cache(NamedTuple):
 
     @classmethod
     def of(cls, shape: Architecture, slots: int) -> "Cache":
-        heads = (slots, shape.blocks, shape.heads)
+        heads, head_floats = (slots, shape.blocks, shape.heads), padded(shape.head_size)
+        zeros = _sparse_zeros if shape.window > SHORT_WINDOW else aligned_zeros
         return cls(
-            aligned_zeros(*heads, padded(shape.window) // LANES, padded(shape.head_size), LANES),
-            aligned_zeros(*heads, padded(shape.head_size) // LANES, shape.window, LANES),
+            zeros(*heads, padded(shape.window) // LANES, head_floats, LANES),
+            zeros(*heads, head_floats // LANES, shape.window, LANES),
         )
+
+
+def _sparse_zeros(*shape: int) -> np.ndarray:
+    """In small pages, so that a short text takes only its own part of a slot. NumPy would ask for huge ones."""
+    return np.frombuffer(mmap.mmap(-1, 4 * math.prod(shape), mmap.MAP_PRIVATE), np.float32).reshape(shape)
 
 
 class Scratch(NamedTuple):

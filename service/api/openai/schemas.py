@@ -4,7 +4,19 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field
 
-from service.api.fields import MOST_SAMPLES, Allowed, Body, Samples, Seed, Stop, Temperature, TextBody, TopK, TopP
+from service.api.fields import (
+    MOST_SAMPLES,
+    Allowed,
+    Body,
+    MaxTokens,
+    Samples,
+    Seed,
+    Stop,
+    Temperature,
+    TextBody,
+    TopK,
+    TopP,
+)
 
 MOST_TOP_LOGPROBS = 20
 
@@ -30,7 +42,6 @@ PlainText = Annotated[Any, only({"type": "text"}), NEUTRAL]
 OnlyText = Annotated[Any, only(["text"]), NEUTRAL]
 Automatic = Annotated[Any, only("auto", "default"), NEUTRAL]
 TopLogprobs = Annotated[int | None, Field(ge=0, le=MOST_TOP_LOGPROBS)]
-MaxTokens = Annotated[int | None, Field(ge=0)]
 
 
 class StreamOptions(Body):
@@ -41,7 +52,7 @@ class StreamOptions(Body):
 
 class SharedOptions(TextBody):
     model: str | None = Field(None, description="Any name: a process serves one model, which the reply names.")
-    max_tokens: MaxTokens = None
+    max_tokens: MaxTokens | None = None
     temperature: Temperature | None = None
     top_p: TopP | None = None
     n: Samples = None
@@ -96,7 +107,7 @@ class Message(Body):
 
 class ChatRequest(SharedOptions):
     messages: list[Message] = Field(min_length=1, description="Their texts are joined by newlines and continued.")
-    max_completion_tokens: MaxTokens = None
+    max_completion_tokens: MaxTokens | None = None
     logprobs: bool | None = None
     top_logprobs: TopLogprobs = None
     tools: Empty = None
