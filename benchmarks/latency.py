@@ -13,6 +13,7 @@ from benchmarks.load import repeat, wrk
 from benchmarks.workloads import prompts
 from model.backends.base import Row
 from model.backends.cpu.products import corner, multiply
+from model.backends.cpu.team import Team, barrier
 from model.backends.startup import start_backend
 from model.hardware import usable_cores
 from model.locating import open_model
@@ -88,6 +89,7 @@ def _figures(seconds: int, cache: Path) -> Iterator[tuple[str, str]]:
             f"{beside.p50 * 1e3:.1f} / {beside.p99 * 1e3:.1f} ms",
         )
     backend.close()
+    yield "A barrier between two cores", f"{_barrier_seconds() * 1e9:.0f} ns"
     yield "One core's ceiling in float32", f"{_ceiling() / 1e9:.0f} GFLOP/s"
 
 
@@ -97,6 +99,21 @@ def _multiply_often(left: np.ndarray, right: np.ndarray, out: np.ndarray, times:
         multiply(
             corner(left, 0, 0), corner(right, 0, 0), 0, corner(out, 0, 0), False, len(left), right.shape[1], len(right)
         )
+
+
+@entry_without_gil
+def _meet_often(team: Team, times: int) -> None:
+    for _ in range(times):
+        barrier(team)
+
+
+def _barrier_seconds() -> float:
+    """One stream's rate depends on it, and it changes with where a virtual machine's cores happen to lie."""
+    counters, times = np.zeros((2, 16), np.int64), 200_000
+    _meet_often(Team(0, 2, counters), 0)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(_meet_often, Team(1, 2, counters), times)
+        return repeat(lambda: _meet_often(Team(0, 2, counters), times) or 1, 1e-9).p50 / times
 
 
 def _ceiling() -> float:

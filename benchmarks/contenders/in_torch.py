@@ -60,7 +60,9 @@ class CompiledLoop(PlainLoop):
 
     def last_scores(self, tokens: torch.Tensor) -> torch.Tensor:
         seen = tokens[:, -self._window :]
-        return self._compiled(torch.nn.functional.pad(seen, (0, self._window - seen.shape[1])))[:, seen.shape[1] - 1]
+        padded = tokens.new_zeros(len(tokens), self._window)  # always the same strides, so it compiles once
+        padded[:, : seen.shape[1]] = seen
+        return self._compiled(padded)[:, seen.shape[1] - 1]
 
 
 class Transformers(PlainLoop):

@@ -1,5 +1,6 @@
 import os
 import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -71,3 +72,11 @@ def test_it_starts_when_the_compile_cache_cannot_be_written(tmp_path):
     with serving_process(tmp_path / "log", "--backend", "torch", "--cache-dir", f"{os.devnull}/cache") as client:
         assert len(client.generate(max_tokens=5)["text"]) == 5
     assert "could not be written" in (tmp_path / "log").read_text()
+
+
+def test_the_kernel_serves_without_torch_in_its_process(tmp_path):
+    Path("model.py").write_text("raise SystemExit('the wrong model.py')")
+    with serving_process(tmp_path / "log", "--device", "cpu") as client:
+        assert len(client.generate(max_tokens=5)["text"]) == 5
+        if sys.platform == "linux":
+            assert "libtorch" not in Path(f"/proc/{client.process.pid}/maps").read_text()

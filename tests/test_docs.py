@@ -1,0 +1,86 @@
+"""The examples in the README and the docs run, and give what they say."""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+
+from model.folder import read_model
+from model.gpt import GPT
+from service.settings import Settings
+from tests.harness import COMMAND, ROOT, SHAKESPEARE, letterpress, serving
+from tests.model.layouts import NANOGPT, state_dict
+
+
+def blocks(page, language):
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_the_readmes_commands_print_what_it_shows(client):
+    examples = [each for block in blocks("README.md", "console") for each in block.split("$ ")[1:]]
+    assert len(examples) >= 3
+    for example in examples:
+        command, shown = example.split("\n", 1)
+        environment = os.environ | {
+            "PATH": f"{Path(COMMAND).parent}:{os.environ['PATH']}",
+            "LETTERPRESS_PORT": str(client.port),
+        }
+        printed = subprocess.check_output(
+            command.replace("localhost:8000", client.url), shell=True, env=environment, text=True
+        )
+        if command.startswith("curl"):
+            reply, expected = (
+                json.loads(text, parse_float=lambda digits: round(float(digits), 2)) for text in (printed, shown)
+            )
+            assert reply == expected
+        else:
+            assert printed == shown
+
+
+def test_the_readmes_ways_to_a_model_of_your_own(play):
+    torch.save(state_dict(SHAKESPEARE, NANOGPT), "model.pt")
+    Path("input.txt").write_text(play)
+    Path("names.txt").write_text("ada\nbob\n" * 10)
+    lines = [
+        line.split("#")[0].split()[1:]
+        for block in blocks("README.md", "sh")
+        for line in block.splitlines()
+        if re.match("letterpress (import|train)", line)
+    ]
+    assert len(lines) == 2
+    for arguments in lines:
+        letterpress(*arguments, *(["--steps", 2] if arguments[0] == "train" else []))
+        with serving(arguments[arguments.index("--out") + 1]) as client:
+            assert client.generate(max_tokens=1)["usage"]["completion_tokens"] == 1
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_openai_example(client, capsys):
+    exec(blocks("docs/clients.md", "python")[0].replace("http://localhost:8000", client.url), {})
+    text = client.generate(prompt="ROMEO:", max_tokens=60, seed=7)["text"]
+    printed = capsys.readouterr().out
+    assert printed.startswith(text) and len(printed) == 60 + 1 + 200
+
+
+def test_the_notebook_loop_gives_the_services_text(client):
+    model = read_model(SHAKESPEARE)
+    settings = {"seed": 7, "max_tokens": 140, "temperature": 0.8, "top_k": 20}
+    names = {"torch": torch, "model": GPT.from_tensors(model.architecture, model.tensors), "window": 128} | settings
+    names["tokens"] = torch.tensor([model.tokenizer.encode("ROMEO:")])
+    exec(blocks("docs/api.md", "python")[0], names)
+    assert (
+        model.tokenizer.decode(names["tokens"][0, 6:].tolist()) == client.generate(prompt="ROMEO:", **settings)["text"]
+    )
+
+
+def test_every_setting_is_documented_and_every_link_leads_somewhere():
+    assert [
+        name for name in Settings.model_fields if f"`{name}`" not in (ROOT / "docs/operations.md").read_text()
+    ] == []
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page, target)
