@@ -1,6 +1,6 @@
 """A SIMD vector of 16 floats, as a Numba type.
 
-Arithmetic, comparisons and the functions below work lane by lane, and a plain number stands for
+Arithmetic and the functions below work lane by lane, and a plain number stands for
 16 copies of itself. LLVM maps a vector onto one AVX-512 register, two of AVX2 or four of NEON.
 """
 
@@ -186,21 +186,15 @@ def copy_to_column(typer: Any, panel: Any, at: Any, floats: Any, start: Any) -> 
     return types.void(panel, types.intp, floats, types.intp), generate
 
 
-def _prefetcher(for_writing: bool) -> Any:
+@intrinsic
+def will_write(typer: Any, floats: Any, at: Any) -> Any:
     """Ask early for the cache line of floats.flat[at], which need not exist."""
 
-    @intrinsic
-    def prefetch(typer: Any, floats: Any, at: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            array = context.make_array(floats)(context, builder, values[0])
-            emit_prefetch(builder, builder.gep(array.data, [values[1]]), for_writing)
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        array = context.make_array(floats)(context, builder, values[0])
+        emit_prefetch(builder, builder.gep(array.data, [values[1]]), for_writing=True)
 
-        return types.void(floats, types.intp), generate
-
-    return prefetch
-
-
-will_read, will_write = _prefetcher(False), _prefetcher(True)
+    return types.void(floats, types.intp), generate
 
 
 @inlined

@@ -11,7 +11,7 @@ import numpy as np
 
 from model.sampling import log_softmax
 from model.tokenizer import LetterTokenizer, Tokenizer
-from service.engine.runner import Job
+from service.engine.job import Job
 from service.engine.sequence import Recipe, Sequence
 
 MOST_BACKED_UP = 8  # tokens

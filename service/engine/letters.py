@@ -8,7 +8,7 @@ import numpy as np
 from model.native.vectors import padded
 from model.tokenizer import LetterTokenizer, Tokenizer
 from service.engine.continuations import Continuations, KeptScores, Path
-from service.engine.runner import Job
+from service.engine.job import Job
 from service.engine.sequence import Recipe, Sequence
 
 # A path that ends inside a character takes another step, if it is this likely and among so many best.

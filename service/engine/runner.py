@@ -5,9 +5,10 @@ import logging
 import math
 import threading
 import time
-from collections.abc import AsyncIterator
 
-from model.backends.base import PASS_OVERHEAD, Backend
+from model.backends.base import Backend
+from service.engine.job import Job
+from service.engine.pace import Pace
 from service.engine.scheduler import Burst, Scheduler
 from service.engine.sequence import Sequence
 from service.errors import Overloaded, ServiceError, Unavailable
@@ -16,61 +17,6 @@ from service.metrics import Metrics
 FAILURES_UNTIL_UNHEALTHY = 3
 LONGEST_BURST = 30  # seconds, after which a burst counts as hung
 USABLE_TIME = 0.8  # of the deadline, that accepted work may fill
-SPEED_MEMORY = 0.98  # the weight that the speed estimate keeps at each burst
-
-
-class Job:
-    """One request's sequences. Leaving its `with` block frees whatever they still hold."""
-
-    def __init__(self, engine: "Engine", prompt_tokens: int, streams: bool) -> None:
-        self._engine, self.prompt_tokens, self.streams = engine, prompt_tokens, streams
-        self.sequences: list[Sequence] = []
-        self.unfinished = 0
-        self.error: ServiceError | None = None
-        self.accepted_at = self.started_at = self.first_token_at = 0.0
-        self._changed = asyncio.Event()
-
-    def __enter__(self) -> "Job":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._engine.close(self)
-
-    def submit(self, sequences: list[Sequence]) -> None:
-        """Raises at once if the engine refuses. A job may submit again when its sequences are finished."""
-        self._engine.submit(self, sequences)
-
-    async def run(self, sequences: list[Sequence]) -> None:
-        self.submit(sequences)
-        while self.unfinished and not self.error:
-            await self._changed.wait()
-            self._changed.clear()
-        if self.error:
-            raise self.error
-
-    async def pieces(self) -> AsyncIterator[list[tuple[int, str, bool]]]:
-        """(sequence index, new text, whether that is its last), as text appears. The engine never waits."""
-        sent = dict.fromkeys(range(len(self.sequences)), 0)
-        while sent:
-            if self.unfinished and not self.error:
-                await self._changed.wait()
-                self._changed.clear()
-            if self.error:
-                raise self.error
-            pieces = []
-            for index, length in list(sent.items()):
-                sequence = self.sequences[index]
-                final = bool(sequence.finish_reason)  # read first: a lane sets it after the text
-                text = sequence.text[length:]
-                sent[index] += len(text)
-                if text or final:
-                    pieces.append((index, text, final))
-                if final:
-                    del sent[index]
-            yield pieces
-
-    def wake(self) -> None:
-        self._changed.set()
 
 
 class Engine:
@@ -84,7 +30,7 @@ class Engine:
         self._jobs: set[Job] = set()
         self._job_of: dict[Sequence, Job] = {}
         self._idle_lanes = list(reversed(range(backend.lanes)))
-        self._busy_seconds, self._busy_positions = 0.001, float(backend.burst_positions)  # their ratio is our speed
+        self._pace = Pace(backend)
         self._began = [math.inf] * backend.lanes  # each lane's burst in progress
         self._failures = 0  # bursts in a row
         self._dispatch_is_due = self._stopped = False
@@ -155,7 +101,7 @@ class Engine:
         """Requests share the cores, so too much accepted work would make them all miss the deadline."""
         self.check_room()
         backlog, cost = self._scheduler.backlog, sum([sequence.remaining for sequence in sequences])
-        seconds = (backlog + cost) * self._busy_seconds / self._busy_positions
+        seconds = self._pace.seconds_for(backlog + cost)
         if backlog and cost > self._backend.burst_positions and seconds > self._deadline * USABLE_TIME:
             raise Overloaded("the server has too much work to finish this request in time; try again shortly")
         job.accepted_at = time.monotonic()
@@ -218,10 +164,7 @@ class Engine:
         changed = self._update_jobs(burst, began, failed)
         backlog = self._scheduler.backlog
         self._scheduler.end_burst(burst)
-        lane_seconds = (time.monotonic() - began) / (1 if burst.alone else self._backend.lanes)
-        self._busy_seconds = self._busy_seconds * SPEED_MEMORY + lane_seconds
-        overhead = PASS_OVERHEAD * max([len(row.draws) or 1 for row in burst.rows])
-        self._busy_positions = self._busy_positions * SPEED_MEMORY + backlog - self._scheduler.backlog + overhead
+        self._pace.record(burst, backlog - self._scheduler.backlog, time.monotonic() - began)
         return changed
 
     def _advance(self, burst: Burst, lane: int) -> bool:

@@ -121,9 +121,9 @@ class Scheduler:
 
     def _seat(self, sequence: Sequence) -> None:
         """Give it a slot, filled from that of its nearest ancestor that is still intact."""
-        source, shared, child = None, 0, sequence
+        source, shared, child = None, sequence.given, sequence
         while source is None and child.parent is not None and not child.parent.start:
-            shared, child = child.given - 1 if child is sequence else min(shared, child.given - 1), child.parent
+            shared, child = min(shared, child.given - 1), child.parent
             source = next((slot for slot, last in self._free.items() if last is child), None)
         if source is not None:
             self._free.move_to_end(source, last=False)

@@ -23,6 +23,8 @@ def forward(weights: Weights, cache: Cache, work: Work, batch: Batch, scratch: S
     join_columns(mine, team)
     for block in range(blocks):
         trace_lengths(hidden, block, work, batch, mine)
+
+        # hidden += attention(attention_norm(hidden))
         normalise(hidden, weights.norms[2 * block], width, normed, scales, mine)
         project(weights, block, KEY, batch, scratch, team.rank, mine)
         project(weights, block, VALUE, batch, scratch, team.rank, mine)
@@ -39,6 +41,7 @@ def forward(weights: Weights, cache: Cache, work: Work, batch: Batch, scratch: S
         linear(mixed, weights.attention_output, block, hidden, ADD, mine)
         join_columns(mine, team)
 
+        # hidden += mlp(mlp_norm(hidden))
         normalise(hidden, weights.norms[2 * block + 1], width, normed, scales, mine)
         linear(normed, weights.mlp_expand, block, expanded, SET, mine)
         activate(expanded, weights.mlp_expand.panels.shape[1], weights.activation, mine)
@@ -47,6 +50,8 @@ def forward(weights: Weights, cache: Cache, work: Work, batch: Batch, scratch: S
         join_columns(mine, team)
 
     trace_lengths(hidden, blocks, work, batch, mine)
+
+    # scores = head(final_norm(hidden))
     normalise(hidden, weights.norms[2 * blocks], width, normed, scales, mine)
     scored = Share(mine.first - first_scored, mine.last - first_scored, mine.part, mine.parts)
     linear(normed[first_scored:], weights.head, ZERO, scratch.scores, SET, scored)
