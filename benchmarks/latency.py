@@ -53,14 +53,18 @@ def _figures(seconds: int, cache: Path) -> Iterator[tuple[str, str]]:
         def p50(route: str, bodies: list[dict]) -> float:
             return wrk(running, route, bodies, 1, seconds).p50
 
-        letter, empty, kernel = p50("/next-letter", texts(32)), p50("/detokenize", [{"tokens": []}]), kernel_time(32)
+        def beside_kernel(route: str, bodies: list[dict], length: int) -> tuple[float, float]:
+            """The medians of short turns, since the machine's speed drifts."""
+            turns = [(wrk(running, route, bodies, 1, 1).p50, kernel_time(length)) for _ in range(5)]
+            return tuple(np.median(turns, 0))
+
+        letter, kernel = beside_kernel("/next-letter", texts(32), 32)
+        empty = p50("/detokenize", [{"tokens": []}])
         parts = f"the kernel's {kernel * 1e3:.2f} ms plus an empty route's {empty * 1e3:.2f} ms"
         yield "`/next-letter` on 32 letters, p50", f"{letter * 1e3:.2f} ms: {letter / (kernel + empty):.2f}x {parts}"
-        score, window = p50("/score", texts(128, "text")), kernel_time(128)
-        yield (
-            "`/score` on 128 letters, p50",
-            f"{score * 1e3:.2f} ms: {score / window:.2f}x the kernel's {window * 1e3:.2f} ms a window",
-        )
+        score, window = beside_kernel("/score", texts(128, "text"), 128)
+        parts = f"the kernel's {window * 1e3:.2f} ms for a window"
+        yield "`/score` on 128 letters, p50", f"{score * 1e3:.2f} ms: {score / window:.2f}x {parts}"
         yield (
             "`/complete-word` on `my good lo`, p50",
             f"{p50('/complete-word', [{'prompt': 'my good lo'}]) * 1e3:.1f} ms",

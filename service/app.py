@@ -3,8 +3,9 @@
 from importlib.metadata import version
 from pathlib import Path
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, Request, Response, Security
 from fastapi.responses import FileResponse
+from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
@@ -54,6 +55,7 @@ def create_app(served: Served) -> ASGIApp:
         version=version("letterpress"),
         redoc_url=None,
         redirect_slashes=False,
+        dependencies=[Security(HTTPBearer(auto_error=False))] if served.settings.api_key else [],  # for /docs to ask
         exception_handlers={HTTPException: _explain, ServiceError: _explain},
     )
     continuations = Continuations(served.tokenizer, served.window)

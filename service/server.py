@@ -18,7 +18,7 @@ from service.connection import Connection
 from service.logs import configure_logs
 from service.settings import Settings
 
-GIL_TURN = 0.0005  # seconds; Python's 5 ms would leave a core idle between bursts
+GIL_TURN = 0.0002  # seconds; Python's 5 ms would leave a core idle between bursts
 BACKLOG = 2048
 log = logging.getLogger(__name__)
 

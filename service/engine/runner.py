@@ -16,6 +16,7 @@ from service.metrics import Metrics
 
 FAILURES_UNTIL_UNHEALTHY = 3
 LONGEST_BURST = 30  # seconds, after which a burst counts as hung
+QUIET_AFTER = 0.02  # seconds
 USABLE_TIME = 0.8  # of the deadline, that accepted work may fill
 
 
@@ -32,6 +33,7 @@ class Engine:
         self._idle_lanes = list(reversed(range(backend.lanes)))
         self._pace = Pace(backend)
         self._began = [math.inf] * backend.lanes  # each lane's burst in progress
+        self._overlapped_at = -math.inf  # when a request last arrived beside another
         self._failures = 0  # bursts in a row
         self._dispatch_is_due = self._stopped = False
         self.accepting = True
@@ -105,6 +107,8 @@ class Engine:
         if backlog and cost > self._backend.burst_positions and seconds > self._deadline * USABLE_TIME:
             raise Overloaded("the server has too much work to finish this request in time; try again shortly")
         job.accepted_at = time.monotonic()
+        if self._jobs:
+            self._overlapped_at = job.accepted_at
         self._jobs.add(job)
         self._metrics.prompt_tokens.inc(job.prompt_tokens)
 
@@ -114,6 +118,9 @@ class Engine:
                 self._scheduler.remove(sequence)
         if self._scheduler.has_work():
             self._work_arrived.notify()
+
+    def _is_quiet(self) -> bool:
+        return time.monotonic() - self._overlapped_at > QUIET_AFTER
 
     def _running_jobs(self) -> int:
         with self._lock:
@@ -125,19 +132,21 @@ class Engine:
             self._loop.call_soon(self._dispatch)
 
     def _dispatch(self) -> None:
-        """A lone request's brief bursts run right here on the event loop, which saves two hops between threads."""
+        """In quiet times, brief bursts run right here on the event loop, which saves two hops between threads."""
         self._dispatch_is_due = False
         scheduler = self._scheduler
         with self._lock:
             if not scheduler.has_work():
                 return
-            if not self._backend.brief or scheduler.bursts or len(self._jobs) > 1 or not scheduler.is_for_one_team():
+            if not self._backend.brief or scheduler.bursts or not scheduler.is_for_one_team(self._is_quiet()):
                 self._work_arrived.notify()
                 return
             changed = self._run_burst()
-        _wake(changed)
         if scheduler.backlog:
+            _wake(changed)
             self._dispatch_soon()
+        else:  # after a turn of the loop, so that a request which came meanwhile finds this one here
+            self._loop.call_soon(_wake, changed)
 
     def _serve(self) -> None:
         with self._lock:
@@ -149,7 +158,7 @@ class Engine:
 
     def _run_burst(self) -> set[Job]:
         """Schedule, run, record. Called with the lock, which it gives up while the model runs."""
-        burst, lane, began = self._scheduler.start_burst(), self._idle_lanes.pop(), time.monotonic()
+        burst, lane, began = self._scheduler.start_burst(self._is_quiet()), self._idle_lanes.pop(), time.monotonic()
         if self._scheduler.has_work():
             self._work_arrived.notify()
         self._began[lane] = began

@@ -47,10 +47,13 @@ class Scheduler:
             return False
         return bool(self._running or (self._free and (self._arrived or self._paused)))
 
-    def is_for_one_team(self) -> bool:
-        """Whether the work is better done by all threads together than by lanes."""
+    def is_for_one_team(self, quiet: bool) -> bool:
+        """Whether the work is better done by all threads together than by lanes.
+
+        Unless it is `quiet`, more requests are likely to come, and a team would keep them waiting.
+        """
         backend = self._backend
-        return backend.lanes == 1 or len(self._costs) < backend.lanes
+        return backend.lanes == 1 or len(self._costs) < (backend.lanes if quiet else backend.lanes // 2)
 
     def add(self, sequence: Sequence) -> None:
         self._arrived[sequence] = None
@@ -65,9 +68,9 @@ class Scheduler:
         for queue in self._turns:
             queue.pop(sequence, None)
 
-    def start_burst(self) -> Burst:
+    def start_burst(self, quiet: bool) -> Burst:
         backend = self._backend
-        alone = not self.bursts and self.is_for_one_team()
+        alone = not self.bursts and self.is_for_one_team(quiet)
         threads, share = backend.threads, len(self._costs)
         if not alone:
             threads, share = 1, min(-(-share // backend.lanes), LANE_ROWS)
@@ -87,6 +90,8 @@ class Scheduler:
             if not room or len(chosen) == share:
                 break
         extra, passes = room // len(chosen), backend.burst_passes * threads
+        if not alone:
+            passes = -(-passes // 2)  # so that arrivals join, and share the passes, sooner
         self.bursts, self._exclusive = self.bursts + 1, alone
         return Burst(list(chosen), [sequence.row(first + extra, passes) for sequence, first in chosen.items()], alone)
 
