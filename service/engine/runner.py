@@ -120,7 +120,7 @@ class Engine:
             self._work_arrived.notify()
 
     def _is_quiet(self) -> bool:
-        return time.monotonic() - self._overlapped_at > QUIET_AFTER
+        return len(self._jobs) <= 1 and time.monotonic() - self._overlapped_at > QUIET_AFTER
 
     def _running_jobs(self) -> int:
         with self._lock:
@@ -138,7 +138,7 @@ class Engine:
         with self._lock:
             if not scheduler.has_work():
                 return
-            if not self._backend.brief or scheduler.bursts or not scheduler.is_for_one_team(self._is_quiet()):
+            if not (self._backend.brief and self._is_quiet() and scheduler.is_for_one_team(quiet=True)):
                 self._work_arrived.notify()
                 return
             changed = self._run_burst()

@@ -52,8 +52,8 @@ class Scheduler:
 
         Unless it is `quiet`, more requests are likely to come, and a team would keep them waiting.
         """
-        backend = self._backend
-        return backend.lanes == 1 or len(self._costs) < (backend.lanes if quiet else backend.lanes // 2)
+        lanes = self._backend.lanes
+        return not self.bursts and (lanes == 1 or len(self._costs) < (lanes if quiet else lanes // 2))
 
     def add(self, sequence: Sequence) -> None:
         self._arrived[sequence] = None
@@ -70,7 +70,7 @@ class Scheduler:
 
     def start_burst(self, quiet: bool) -> Burst:
         backend = self._backend
-        alone = not self.bursts and self.is_for_one_team(quiet)
+        alone = self.is_for_one_team(quiet)
         threads, share = backend.threads, len(self._costs)
         if not alone:
             threads, share = 1, min(-(-share // backend.lanes), LANE_ROWS)
