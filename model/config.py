@@ -9,6 +9,7 @@ from model.errors import LetterpressError
 Activation = Literal["relu", "gelu", "gelu_tanh"]
 AttentionScale = Literal["head_size", "width", "one"]
 Device = Literal["auto", "cpu", "cuda"]
+BackendChoice = Literal["auto", "kernel", "torch"]
 NORM_EPSILON = 1e-5
 LARGEST = {
     "vocabulary_size": 1 << 18,
@@ -56,6 +57,10 @@ class Architecture:
     @property
     def attention_width(self) -> int:
         return self.heads * self.head_size
+
+    @property
+    def largest_stride(self) -> int:
+        return max(1, self.window // 2)
 
     @property
     def parameters(self) -> int:

@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import json
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,7 @@ class Model:
             digest.update(self.tensors[name].data)
         self.checksum = digest.hexdigest()
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         """Equal for two models that give the same text."""
         parts = (self.checksum, self.architecture, self.tokenizer.pieces, self.tokenizer.start, self.tokenizer.end)

@@ -29,6 +29,11 @@ MOST_MARKS = 8  # accents on one letter; it bounds the cost of normalising
 MOST_NAMED = 8  # unknown letters in one message
 
 
+def letters_begun(piece: bytes) -> int:
+    """How many characters begin in these bytes of UTF-8."""
+    return sum(not 0x80 <= byte < 0xC0 for byte in piece)
+
+
 class UnknownLetters(LetterpressError):
     def __init__(self, positions: dict[str, int]) -> None:
         named = [f"{letter!r} at position {at}" for letter, at in islice(positions.items(), MOST_NAMED)]

@@ -39,7 +39,7 @@ def load(settings: Settings) -> Served:
     slots = min(settings.max_batch, int(settings.cache_mb / slot_mb))
     if not slots:
         raise LetterpressError(f"one cache slot of this model takes {slot_mb:.0f} MiB; raise --cache-mb")
-    if settings.stride > max(1, model.architecture.window // 2):
+    if settings.stride > model.architecture.largest_stride:
         raise LetterpressError(f"--stride must be at most half the model's window of {model.architecture.window}")
     threads = settings.threads or usable_cores()
     backend = start_backend(model, settings.backend, settings.device, slots, threads, settings.cache_dir)

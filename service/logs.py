@@ -28,7 +28,7 @@ def configure_logs(level: str) -> None:
 
 
 def log_request(request_id: str, method: str, route: str, status: int, seconds: float) -> None:
-    """Written directly, since a log record costs a tenth of a short request. No argument needs escaping."""
+    """Written directly, to spare each request a log record and a formatter. No argument needs escaping."""
     level, name = (logging.DEBUG, "debug") if route in QUIET_ROUTES else (logging.INFO, "info")
     if requests.isEnabledFor(level):
         sys.stderr.write(

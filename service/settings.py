@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from model.config import Device
+from model.config import BackendChoice, Device
 from model.errors import LetterpressError
 
 Unknown = Literal["error", "skip"]
@@ -33,7 +33,7 @@ class Settings(BaseSettings):
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(8000, ge=0, le=65535, description="The port to listen on.")
     device: Device = Field("auto", description="auto takes a CUDA GPU if there is one.")
-    backend: Literal["auto", "kernel", "torch"] = Field("auto", description="auto is the kernel on a CPU.")
+    backend: BackendChoice = Field("auto", description="auto is the kernel on a CPU.")
     threads: int | None = Field(None, ge=1, le=256, description="Compute threads; by default the usable cores.")
     cache_dir: Path = Field(default_factory=_user_cache, description="Keeps the compiled kernel between starts.")
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
@@ -13,14 +12,13 @@ from model.backends.base import Backend, Row
 from model.backends.cpu.backend import KernelBackend
 from model.backends.cpu.forward import run
 from model.backends.reference import reference_scores
-from model.config import Architecture, Device
+from model.config import Architecture, BackendChoice, Device
 from model.errors import LetterpressError
 from model.folder import Model
 from model.hardware import choose_device, prepare
 from model.native.compiler import compile_cache
 from model.native.vectors import padded
 
-BackendChoice = Literal["auto", "kernel", "torch"]
 ENTRIES = (run, passes.plan_pass, passes.conclude_pass, *sampling.ENTRIES)
 CHECKED_TOKENS = 24
 TOLERANCE = 1e-4  # of the largest score, or absolute where scores are under 1

@@ -14,7 +14,7 @@ from model.gpt import GPT, Attend, Block, Dropout
 from model.importing.assembling import Hidden, assemble
 from model.importing.recognising import Parts
 from model.importing.vocabulary import VOCABULARY_ADVICE, Reading
-from model.training.corpus import PADDING, rows_of, spread
+from model.training.corpus import PADDING, rows_of, split, spread
 from model.training.evaluation import token_losses
 
 MULTIPLY_ADDS = 2.5e10  # for one trial
@@ -36,7 +36,7 @@ class Evidence:
         parameters = 12 * len(parts.blocks) * parts.token_table.shape[1] ** 2 + parts.token_table.numel()
         tokens = min(max(int(MULTIPLY_ADDS / parameters), FEWEST_TOKENS), MOST_TOKENS)
         # The last tenth is usually held back, and an overfitted model's loss on it is mostly noise.
-        trained_on = rows_of(text[: int(0.9 * len(text))], tokenizer, window, step=max(1, window // 4))
+        trained_on = rows_of(split(text, lines=False)[0], tokenizer, window, step=max(1, window // 4))
         self._rows, self._more_rows = spread(trained_on, tokens), spread(trained_on, min(8 * tokens, MOST_CHECKED))
         self._rows_of_all = spread(rows_of(text, tokenizer, window, step=1), tokens)
         self._trials: dict[Hidden, Tensor] = {}

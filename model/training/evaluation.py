@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from model.errors import LetterpressError
 from model.gpt import GPT
-from model.tokenizer import Tokenizer
+from model.tokenizer import Tokenizer, letters_begun
 from model.training.corpus import PADDING, inputs_and_targets, rows_of
 
 SCORES_PER_BATCH = 1 << 24
@@ -38,6 +38,6 @@ def nats_per_letter(gpt: GPT, tokenizer: Tokenizer, text: str, stride: int | Non
     rows = rows_of(text, tokenizer, window, stride)
     losses = token_losses(gpt, rows)
     losses[1:, : window - (stride or window)] = torch.nan  # an earlier window has scored these
-    lengths = torch.tensor([sum(not 0x80 <= byte < 0xC0 for byte in piece) for piece in tokenizer.pieces])
+    lengths = torch.tensor([letters_begun(piece) for piece in tokenizer.pieces])
     letters = int(lengths[rows[:, 1:][~losses.isnan()]].sum())
     return losses.nansum().item() / letters, letters

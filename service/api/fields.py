@@ -31,6 +31,10 @@ Stop = Annotated[
 ]
 
 
+def stop_strings(stop: Stop) -> list[str]:
+    return [stop] if isinstance(stop, str) else stop or []
+
+
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 

@@ -9,7 +9,7 @@ from model.backends.base import Backend, window_start
 from model.folder import Model
 from model.sampling import Sampling, token_mask
 from model.tokenizer import LetterTokenizer, Spelling, UnknownLetters
-from service.api.fields import Allowed, Stop, TextBody
+from service.api.fields import Allowed, Stop, TextBody, stop_strings
 from service.engine.runner import Engine
 from service.engine.sequence import Recipe
 from service.errors import InvalidRequest, UnknownLetter, Unsupported
@@ -42,8 +42,7 @@ class Served:
 
     def __post_init__(self) -> None:
         self.name, self.tokenizer, self.window = self.model.name, self.model.tokenizer, self.model.architecture.window
-        self.fingerprint = self.model.fingerprint
-        self.largest_stride = max(1, self.window // 2)
+        self.largest_stride = self.model.architecture.largest_stride
 
     async def read(self, given: str | list[int], body: TextBody, param: str = "prompt") -> Prompt:
         if len(given) > LONG_TEXT:
@@ -82,7 +81,7 @@ class Served:
         return min(wanted, self.settings.max_tokens)
 
     def recipe(self, body: TextBody, max_tokens: int = 0, sampling: Sampling = Sampling(), stop: Stop = None) -> Recipe:  # noqa: B008
-        stops = tuple(map(self._stop, [stop] if isinstance(stop, str) else stop)) if stop is not None else ()
+        stops = tuple(map(self._stop, stop_strings(stop)))
         return Recipe(self.tokenizer, self.window, self.stride(body), max_tokens, sampling, stops)
 
     def _stop(self, stop: str) -> bytes:

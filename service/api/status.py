@@ -58,7 +58,7 @@ def router(served: Served) -> APIRouter:
             device=backend.device,
             backend=backend.name,
             threads=backend.threads,
-            fingerprint=served.fingerprint,
+            fingerprint=served.model.fingerprint,
             limits=limits | {"max_inspect_tokens": most_inspected(served), "slots": backend.slots},
         )
 

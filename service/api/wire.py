@@ -1,6 +1,6 @@
 """JSON in, and JSON or server-sent events out.
 
-FastAPI describes the POST routes, but `PostRoutes` calls them. That halves the cost of a short request,
+FastAPI describes the POST routes, but `PostRoutes` calls them. That spares each request its middleware,
 and lets pydantic read the raw bytes whatever their content type, with errors that never echo the input.
 """
 

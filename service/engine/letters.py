@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 
 from model.native.vectors import padded
-from model.tokenizer import LetterTokenizer, Tokenizer
+from model.tokenizer import LetterTokenizer, Tokenizer, letters_begun
 from service.engine.continuations import Continuations, KeptScores, Path
 from service.engine.job import Job
 from service.engine.sequence import Recipe, Sequence
@@ -26,7 +26,7 @@ class NextLetters:
             rank = {letter: index for index, letter in enumerate(self._letters)}
             self._letter_of_token = np.array([len(rank) if letter is None else rank[letter] for letter in firsts])
             self._openers = np.flatnonzero(self._letter_of_token == len(rank))
-            self._completers = np.flatnonzero([0x80 <= piece[0] < 0xC0 for piece in tokenizer.pieces])
+            self._completers = np.flatnonzero([not letters_begun(piece[:1]) for piece in tokenizer.pieces])
 
     async def scores(self, job: Job, context: list[int], stride: int) -> tuple[list[str], np.ndarray]:
         """Letters and their scores, padded for the sampler. The empty letter is the end of a subword model's text."""

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from model.tokenizer import Tokenizer
+from model.tokenizer import Tokenizer, letters_begun
 from service.api.served import Prompt
 from service.api.wire import Json
 from service.engine.logprobs import Prediction, Predictions
@@ -61,7 +61,7 @@ class TextChoice(Choice):
         tokens, offsets = unscored + [each.token for each in predictions], []
         for token in tokens:
             offsets.append(self._offset)
-            self._offset += sum(not 0x80 <= byte < 0xC0 for byte in self._tokenizer.pieces[token])  # characters begun
+            self._offset += letters_begun(self._tokenizer.pieces[token])
         tops = [
             {self._name(token): logprob for token, logprob in [*each.likeliest, (each.token, each.logprob)]}
             for each in predictions

@@ -4,7 +4,7 @@ import secrets
 import time
 from typing import Any, NamedTuple
 
-from service.api.fields import MOST_SAMPLES
+from service.api.fields import MOST_SAMPLES, stop_strings
 from service.api.generation import DEFAULT_MAX_TOKENS
 from service.api.openai.choices import ChatChoice, Choice, TextChoice
 from service.api.openai.schemas import ChatReply, ChatRequest, CompletionReply, CompletionRequest, SharedOptions
@@ -60,7 +60,7 @@ def routes(served: Served) -> list[Post]:
         )
         temperature, top_p = (1.0 if value is None else value for value in (body.temperature, body.top_p))
         sampling = served.sampling(temperature, body.top_k, top_p, body.allowed)
-        stops = [stop for stop in ([body.stop] if isinstance(body.stop, str) else body.stop or []) if stop]
+        stops = [stop for stop in stop_strings(body.stop) if stop]
         recipe, seed = served.recipe(body, max_tokens, sampling, stops), seed_for(body.seed)
 
         prompts = [await served.read(each, body, form.prompt_param) for each in given]
@@ -76,7 +76,7 @@ def routes(served: Served) -> list[Post]:
             "object": form.chunk_object if body.stream else form.object,
             "created": int(time.time()),
             "model": served.name,
-            "system_fingerprint": f"{served.fingerprint}-{served.backend.name}-{served.backend.device}",
+            "system_fingerprint": f"{served.model.fingerprint}-{served.backend.name}-{served.backend.device}",
         }
         if body.stream:
             return stream(body, head, choices, prompt_tokens)
