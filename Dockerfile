@@ -12,6 +12,7 @@ COPY constraints.txt .
 RUN python3 -m venv /opt/letterpress \
     && pip install --no-deps --constraint constraints.txt --index-url "$TORCH_INDEX" torch
 COPY pyproject.toml README.md ./
+COPY src src
 COPY model model
 COPY service service
 COPY weights weights

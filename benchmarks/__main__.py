@@ -8,8 +8,8 @@ from pathlib import Path
 from benchmarks import latency, letter_loss, load_tests, report, training
 from benchmarks.comparison import compare
 from benchmarks.workloads import GPU_SUITE, SUITES
-from model.errors import LetterpressError
-from model.hardware import prepare
+from letterpress.model.errors import LetterpressError
+from letterpress.model.hardware import prepare
 
 FIGURES = {
     "latency": latency.figures,

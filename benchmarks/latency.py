@@ -11,15 +11,14 @@ import numpy as np
 from benchmarks.contenders.letterpress import COMPLETION_TOKENS, serving
 from benchmarks.load import repeat, wrk
 from benchmarks.workloads import prompts
-from model.backends.base import Row
-from model.backends.cpu.products import corner, multiply
-from model.backends.cpu.team import Team, barrier
-from model.backends.startup import start_backend
-from model.hardware import usable_cores
-from model.locating import open_model
-from model.native.compiler import entry_without_gil
-from model.native.vectors import aligned_zeros
-from model.sampling import Sampling
+from letterpress.model.backends.base import Row
+from letterpress.model.backends.cpu.products import corner, multiply
+from letterpress.model.backends.cpu.team import Team, barrier
+from letterpress.model.backends.startup import start_backend
+from letterpress.model.hardware import usable_cores
+from letterpress.model.native.compiler import entry_without_gil
+from letterpress.model.native.vectors import aligned_zeros
+from letterpress.model.storage.locating import open_model
 
 
 def figures(seconds: int) -> Iterator[tuple[str, str]]:
@@ -41,7 +40,7 @@ def _figures(seconds: int, cache: Path) -> Iterator[tuple[str, str]]:
     backend = start_backend(open_model(None), "kernel", "cpu", 1, usable_cores(), cache)
 
     def kernel_time(length: int) -> float:
-        row = Row(0, prompts(model, length, 1)[0], 0, length - 1, True, 1, Sampling(), np.empty(0, np.float32), -1)
+        row = Row(0, prompts(model, length, 1)[0], 0, length - 1, keep_logits=True)
         return repeat(lambda: len(backend.advance([row])), 0.5).p50
 
     with serving("--device", "cpu", "--cache-dir", str(cache)) as running:

@@ -9,8 +9,8 @@ import torch
 
 from benchmarks.contenders.letterpress import serving
 from benchmarks.workloads import DISTILGPT2
-from model.gpt import GPT, attend_to_the_past
-from model.locating import open_model
+from letterpress.model.gpt import GPT, attend_to_the_past
+from letterpress.model.storage.locating import open_model
 
 PAGE = Path(__file__).with_name("page.txt")
 LEAST_PROBABILITY = 2**-30  # for a letter that is not among the candidates
@@ -42,5 +42,5 @@ def bits_per_letter(seconds: int) -> Iterator[tuple[str, str]]:
     for prompt, letter in cases:
         tokens = torch.tensor([model.tokenizer.encode(prompt)])
         hidden = gpt.hidden_states(tokens, torch.arange(tokens.shape[1]), attend_to_the_past)[-1]
-        naive.append(gpt.scores(hidden[0, -1]).softmax(0)[first_bytes == ord(letter)].sum().item())
+        naive.append(gpt.logits(hidden[0, -1]).softmax(0)[first_bytes == ord(letter)].sum().item())
     yield "The next token's first letter, without backing up", bits(naive)

@@ -6,11 +6,11 @@ import torch
 from torch.nn import functional
 
 from benchmarks.load import repeat
-from model.gpt import GPT
-from model.hardware import prepare
-from model.locating import open_model
-from model.training.recipe import Recipe
-from model.training.trainer import Trainer
+from letterpress.model.gpt import GPT
+from letterpress.model.hardware import prepare
+from letterpress.model.storage.locating import open_model
+from letterpress.model.training.recipe import Recipe
+from letterpress.model.training.trainer import Trainer
 
 
 def figures(seconds: int) -> Iterator[tuple[str, str]]:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model.config import Architecture
-from model.folder import Model, write_model
-from model.locating import open_model
-from model.tokenizer import LetterTokenizer
+from letterpress.model.config import Architecture
+from letterpress.model.storage.folder import Model, write_model
+from letterpress.model.storage.locating import open_model
+from letterpress.model.tokenizers.letters import LetterTokenizer
 
 PROMPTS = 4096
 RANDOM_SHAPES = {

@@ -4,10 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from model.errors import LetterpressError
+from letterpress.model.errors import LetterpressError
 
 Activation = Literal["relu", "gelu", "gelu_tanh"]
 AttentionScale = Literal["head_size", "width", "one"]
+SamplerName = Literal["cumulative", "multinomial"]
 Device = Literal["auto", "cpu", "cuda"]
 BackendChoice = Literal["auto", "kernel", "torch"]
 NORM_EPSILON = 1e-5
@@ -57,10 +58,6 @@ class Architecture:
     @property
     def attention_width(self) -> int:
         return self.heads * self.head_size
-
-    @property
-    def largest_stride(self) -> int:
-        return max(1, self.window // 2)
 
     @property
     def parameters(self) -> int:

@@ -1,4 +1,4 @@
-"""The definition of the model. Every backend must give these scores."""
+"""The definition of the model. Every backend must give these logits."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from model.config import NORM_EPSILON, Activation, Architecture
+from letterpress.model.config import NORM_EPSILON, Activation, Architecture
 
 # (block index, query, key, value) -> mixed values, each [batch, heads, time, head_size]
 Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
@@ -80,9 +80,9 @@ class GPT(nn.Module):
             self.head.weight = self.token_table.weight
 
     def forward(self, tokens: Tensor, dropout: Dropout = keep_all) -> Tensor:
-        """tokens [batch, time] -> the scores of each position's next token [batch, time, vocabulary]."""
+        """tokens [batch, time] -> the logits of each position's next token [batch, time, vocabulary]."""
         positions = torch.arange(tokens.shape[1], device=tokens.device)
-        return self.scores(self.hidden_states(tokens, positions, attend_to_the_past, dropout)[-1])
+        return self.logits(self.hidden_states(tokens, positions, attend_to_the_past, dropout)[-1])
 
     def hidden_states(
         self, tokens: Tensor, positions: Tensor, attend: Attend, dropout: Dropout = keep_all
@@ -93,7 +93,7 @@ class GPT(nn.Module):
             states.append(block(states[-1], attend, dropout))
         return states
 
-    def scores(self, hidden: Tensor) -> Tensor:
+    def logits(self, hidden: Tensor) -> Tensor:
         return self.head(self.final_norm(hidden))
 
     def tensors(self) -> dict[str, np.ndarray]:

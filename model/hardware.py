@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from model.config import Device
-from model.errors import LetterpressError
+from letterpress.model.config import Device
+from letterpress.model.errors import LetterpressError
 
 if TYPE_CHECKING:
     import torch

@@ -11,22 +11,23 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
-from model.backends.startup import slot_bytes, start_backend
-from model.errors import LetterpressError
-from model.hardware import usable_cores
-from model.locating import open_model
-from service.api import analysis, generation, status, tokens
-from service.api.gateway import PLAYGROUND_FILES, Gateway
-from service.api.openai import completions
-from service.api.served import Served
-from service.api.wire import PostRoutes
-from service.engine.continuations import Continuations
-from service.engine.letters import NextLetters
-from service.engine.runner import Engine
-from service.engine.words import WordSearch
-from service.errors import NotFound, ServiceError, WrongMethod
-from service.metrics import Metrics
-from service.settings import Settings
+from letterpress.model.backends.startup import slot_bytes, start_backend
+from letterpress.model.errors import LetterpressError
+from letterpress.model.hardware import usable_cores
+from letterpress.model.storage.locating import open_model
+from letterpress.model.window import largest_stride
+from letterpress.service.api import analysis, generation, status, tokens
+from letterpress.service.api.gateway import PLAYGROUND_FILES, Gateway
+from letterpress.service.api.openai import completions
+from letterpress.service.api.served import Served
+from letterpress.service.api.wire import PostRoutes
+from letterpress.service.engine.continuations import Continuations
+from letterpress.service.engine.letters import NextLetters
+from letterpress.service.engine.runner import Engine
+from letterpress.service.engine.words import WordSearch
+from letterpress.service.errors import NotFound, ServiceError, WrongMethod
+from letterpress.service.metrics import Metrics
+from letterpress.service.settings import Settings
 
 PLAYGROUND = Path(__file__).parent / "playground"
 PAGE_POLICY = {"content-security-policy": "default-src 'self'"}
@@ -39,7 +40,7 @@ def load(settings: Settings) -> Served:
     slots = min(settings.max_batch, int(settings.cache_mb / slot_mb))
     if not slots:
         raise LetterpressError(f"one cache slot of this model takes {slot_mb:.0f} MiB; raise --cache-mb")
-    if settings.stride > model.architecture.largest_stride:
+    if settings.stride > largest_stride(model.architecture.window):
         raise LetterpressError(f"--stride must be at most half the model's window of {model.architecture.window}")
     threads = settings.threads or usable_cores()
     backend = start_backend(model, settings.backend, settings.device, slots, threads, settings.cache_dir)

@@ -7,7 +7,7 @@ from typing import Any
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from service.errors import HeadersTooLarge, Malformed, ServiceError, TooSlow
+from letterpress.service.errors import HeadersTooLarge, Malformed, ServiceError, TooSlow
 
 MOST_HEADER_BYTES = 64 * 1024
 

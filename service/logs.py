@@ -6,7 +6,7 @@ import sys
 import time
 
 QUIET_ROUTES = frozenset({"/health", "/ready", "/metrics"})  # logged at the debug level
-requests = logging.getLogger("service.requests")
+requests = logging.getLogger("letterpress.requests")
 
 
 class JsonFormatter(logging.Formatter):
@@ -23,8 +23,7 @@ def configure_logs(level: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
-    for ours in ("service", "model"):
-        logging.getLogger(ours).setLevel(level.upper())
+    logging.getLogger("letterpress").setLevel(level.upper())
 
 
 def log_request(request_id: str, method: str, route: str, status: int, seconds: float) -> None:

@@ -11,12 +11,12 @@ from types import FrameType
 
 import uvicorn
 
-from model.errors import LetterpressError
-from service.api.served import Served
-from service.app import create_app, load
-from service.connection import Connection
-from service.logs import configure_logs
-from service.settings import Settings
+from letterpress.model.errors import LetterpressError
+from letterpress.service.api.served import Served
+from letterpress.service.app import create_app, load
+from letterpress.service.connection import Connection
+from letterpress.service.logs import configure_logs
+from letterpress.service.settings import Settings
 
 GIL_TURN = 0.0002  # seconds; Python's 5 ms would leave a core idle between bursts
 BACKLOG = 2048

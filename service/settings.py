@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from model.config import BackendChoice, Device
-from model.errors import LetterpressError
+from letterpress.model.config import BackendChoice, Device
+from letterpress.model.errors import LetterpressError
 
 Unknown = Literal["error", "skip"]
 

@@ -15,13 +15,13 @@ import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 from typer.testing import CliRunner
 
-from model.config import Architecture
-from model.folder import Model, write_model
-from model.tokenizer import LetterTokenizer
-from service import cli
-from service.app import load
-from service.server import Server
-from service.settings import Settings
+from letterpress.model.config import Architecture
+from letterpress.model.storage.folder import Model, write_model
+from letterpress.model.tokenizers.letters import LetterTokenizer
+from letterpress.service import cli
+from letterpress.service.app import load
+from letterpress.service.server import Server
+from letterpress.service.settings import Settings
 
 ROOT = Path(__file__).parent.parent
 SHAKESPEARE, STORY = ROOT / "weights/shakespeare", ROOT / "weights/story"

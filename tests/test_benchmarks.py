@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.contenders.in_torch import PlainLoop, Transformers
-from model.folder import read_model
+from letterpress.model.storage.folder import read_model
 from tests.harness import SHAKESPEARE
 
 

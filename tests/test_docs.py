@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from model.folder import read_model
-from model.gpt import GPT
-from service.settings import Settings
+from letterpress.model.gpt import GPT
+from letterpress.model.storage.folder import read_model
+from letterpress.service.settings import Settings
 from tests.harness import COMMAND, ROOT, SHAKESPEARE, letterpress, serving
 from tests.model.layouts import NANOGPT, state_dict
 

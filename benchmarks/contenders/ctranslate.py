@@ -7,8 +7,8 @@ import numpy as np
 
 from benchmarks.load import repeat
 from benchmarks.workloads import Measurement, Workload, prompts
-from model.folder import Model
-from model.hardware import usable_cores
+from letterpress.model.hardware import usable_cores
+from letterpress.model.storage.folder import Model
 
 
 class CTranslate2:

@@ -7,8 +7,8 @@ import torch
 
 from benchmarks.load import repeat
 from benchmarks.workloads import Measurement, Workload, prompts
-from model.folder import Model
-from model.gpt import GPT
+from letterpress.model.gpt import GPT
+from letterpress.model.storage.folder import Model
 
 TOKENS_TIMED_PAST_THE_WINDOW = 10
 

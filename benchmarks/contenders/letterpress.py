@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.load import server, wrk
 from benchmarks.workloads import Measurement, Workload, prompts
-from model.folder import Model
+from letterpress.model.storage.folder import Model
 
 COMPLETION_TOKENS = '"completion_tokens":(%d+)'
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from benchmarks.load import server, wrk
 from benchmarks.workloads import Measurement, Workload, prompts
-from model.folder import Model
-from model.hardware import usable_cores
+from letterpress.model.hardware import usable_cores
+from letterpress.model.storage.folder import Model
 
 NAMES = {
     "token_table": "token_embd",

@@ -6,17 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model.config import Architecture
-from model.sampling import Sampling
+from letterpress.model.config import Architecture
+from letterpress.model.sampling.sampler import Sampler
 
 SMALLEST_BURST = 32  # positions
 BURST_MULTIPLY_ADDS = 256_000_000  # a few milliseconds of one core
 PASS_OVERHEAD = 4  # reading the weights for a pass takes as long as this many positions' arithmetic
-
-
-def window_start(length: int, window: int, stride: int) -> int:
-    """Where the window begins when the model continues a text of `length` tokens."""
-    return -(-max(0, length - window) // stride) * stride
 
 
 class Trace(NamedTuple):
@@ -27,33 +22,34 @@ class Trace(NamedTuple):
 
 
 class Row(NamedTuple):
-    """One text's part in a call: read `tokens`, then write a token for each of `draws`.
+    """One text's part in a call: prefill `tokens`, then decode up to `steps` more.
 
     The window moves by `stride` wherever the text outgrows it, and the slot is then computed anew.
     """
 
-    slot: int
+    slot: int  # of the KV cache
     tokens: list[int]  # from the window's start
-    cached: int  # how many of them the slot holds; 0 for a new text, a reused slot or a moved window
-    first_scored: int  # scores are computed after this token and each later one; len(tokens) for none
-    keep_scores: bool  # return those scores
-    stride: int
-    sampling: Sampling
-    draws: np.ndarray  # one uniform number for each token to write
-    end_token: int  # writing it ends the row; -1 for none
+    cached: int  # how many of them the slot holds
+    first_scored: int  # logits are computed after this token and each later one; len(tokens) for none
+    keep_logits: bool = False  # return those logits
+    stride: int = 1
+    steps: int = 0
+    sampler: Sampler | None = None  # needed where there are steps
     trace: Trace | None = None  # for at most one row of a call, whose tokens are all scored and fit the window
 
 
 class Result(NamedTuple):
     tokens: list[int]
-    scores: np.ndarray | None  # [scored positions, padded vocabulary]
+    logits: np.ndarray | None  # [scored positions, padded vocabulary]
+    ended: bool = False  # the sampler ended the text at the last of `tokens`
+    overflowed: bool = False  # a position's logits were not finite, so the rest of this result means nothing
 
 
 class Backend(ABC):
     name: str
     device: str
-    lanes: int = 1  # calls of `advance` that may run at once, on different slots
-    brief: bool = False  # a burst takes a few milliseconds at most
+    workers: int = 1  # calls of `advance` that may run at once, on different slots
+    has_short_bursts: bool = False  # a few milliseconds at most
 
     def __init__(self, shape: Architecture, slots: int, threads: int) -> None:
         self.shape, self.slots, self.threads = shape, slots, threads
@@ -64,12 +60,20 @@ class Backend(ABC):
         self.burst_passes = min(max(affordable // PASS_OVERHEAD, 1), 256)
 
     @abstractmethod
-    def advance(self, rows: Sequence[Row], lane: int = 0, alone: bool = True) -> list[Result]:
-        """Run the rows to their ends. `alone` says that no other lane is busy, so every thread may help."""
+    def advance(self, rows: Sequence[Row], worker: int = 0, all_threads: bool = True) -> list[Result]:
+        """Run the rows to their ends. `all_threads` says that no other worker is busy, so every thread may help."""
 
     @abstractmethod
     def copy(self, source: int, target: int, count: int) -> None:
         """Make slot `target` hold the first `count` positions of slot `source`."""
+
+    @abstractmethod
+    def kv_bytes(self, positions: int) -> int:
+        """The memory that a slot takes once it has held so many positions."""
+
+    @abstractmethod
+    def clear(self, slot: int) -> None:
+        """Give that memory back."""
 
     def close(self) -> None:  # noqa: B027
         """End the backend's threads."""

@@ -12,11 +12,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from model.backends.base import Backend, Result, Row
-from model.backends.passes import Batch, Packer, Work, conclude_pass, plan_pass
-from model.config import Architecture
-from model.gpt import GPT
-from model.native.vectors import padded
+from letterpress.model.backends.base import Backend, Result, Row
+from letterpress.model.backends.passes import Batch, Packer, Work, conclude_pass, plan_pass
+from letterpress.model.config import Architecture
+from letterpress.model.gpt import GPT
+from letterpress.model.native.pages import give_back
+from letterpress.model.native.vectors import padded
 
 PASS_CAPACITY = 1024  # positions
 GPU_BURST = 32  # how many times a core's burst
@@ -40,7 +41,7 @@ class TorchBackend(Backend):
         self._token_weights = np.zeros(padded(shape.vocabulary_size), np.float32)
 
     @torch.inference_mode()
-    def advance(self, rows: Sequence[Row], lane: int = 0, alone: bool = True) -> list[Result]:
+    def advance(self, rows: Sequence[Row], worker: int = 0, all_threads: bool = True) -> list[Result]:
         work = self._packer.pack(rows, self.slots)
         while plan_pass(work, self._batch):
             conclude_pass(work, self._batch, self._forward(work), self._token_weights, 0, 1)
@@ -50,8 +51,17 @@ class TorchBackend(Backend):
         for cache in (self._keys, self._values):
             cache[:, target, :, :count] = cache[:, source, :, :count]
 
+    def kv_bytes(self, positions: int) -> int:
+        """A step reads the whole window. A GPU's cache is in its own memory."""
+        return 2 * self._keys[:, 0].nbytes if self.device == "cpu" else 0
+
+    def clear(self, slot: int) -> None:
+        for cache in (self._keys, self._values) if self.device == "cpu" else ():
+            for block in cache:
+                give_back(block[slot].numpy())
+
     def _forward(self, work: Work) -> np.ndarray:
-        """The scores of the batch's scored positions."""
+        """The logits of the batch's scored positions."""
         first_scored, count = self._batch.bounds
         places = self._batch.positions[:count]
         lines_of_row, groups = defaultdict(list), defaultdict(list)
@@ -67,9 +77,9 @@ class TorchBackend(Backend):
                 grid[index, : len(lines)] = lines
             hidden[grid[grid >= 0]] = self._step(places[grid], grid >= 0, work)
 
-        scores = np.zeros((count - first_scored, len(self._token_weights)), np.float32)
-        scores[:, : self.shape.vocabulary_size] = self._gpt.scores(hidden[first_scored:]).cpu().numpy()
-        return scores
+        logits = np.zeros((count - first_scored, len(self._token_weights)), np.float32)
+        logits[:, : self.shape.vocabulary_size] = self._gpt.logits(hidden[first_scored:]).cpu().numpy()
+        return logits
 
     def _step(self, places: np.ndarray, real: np.ndarray, work: Work) -> Tensor:
         """The last block's vectors at the real places of a [rows, time] grid."""

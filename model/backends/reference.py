@@ -1,4 +1,4 @@
-"""The definition's scores, for checking a backend at start-up.
+"""The definition's logits, for checking a backend at start-up.
 
 The kernel needs no torch, whose import alone takes 200 MB. So a short-lived process computes them,
 unless this one has torch already.
@@ -11,11 +11,11 @@ import sys
 
 import numpy as np
 
-from model.config import Architecture
-from model.errors import LetterpressError
+from letterpress.model.config import Architecture
+from letterpress.model.errors import LetterpressError
 
 
-def reference_scores(shape: Architecture, tensors: dict[str, np.ndarray], tokens: list[int]) -> np.ndarray:
+def reference_logits(shape: Architecture, tensors: dict[str, np.ndarray], tokens: list[int]) -> np.ndarray:
     if "torch" in sys.modules:
         return _compute(shape, tensors, tokens)
     command = [sys.executable, "-P", "-m", __name__]  # -P: the user's folder may have its own model.py
@@ -29,7 +29,7 @@ def reference_scores(shape: Architecture, tensors: dict[str, np.ndarray], tokens
 def _compute(shape: Architecture, tensors: dict[str, np.ndarray], tokens: list[int]) -> np.ndarray:
     import torch
 
-    from model.gpt import GPT
+    from letterpress.model.gpt import GPT
 
     torch.set_num_threads(1)  # so little work needs no pool of threads
     return GPT.from_tensors(shape, tensors)(torch.tensor([tokens]))[0].numpy()

@@ -6,22 +6,22 @@ from pathlib import Path
 
 import numpy as np
 
-from model import sampling
-from model.backends import passes
-from model.backends.base import Backend, Row
-from model.backends.cpu.backend import KernelBackend
-from model.backends.cpu.forward import run
-from model.backends.reference import reference_scores
-from model.config import Architecture, BackendChoice, Device
-from model.errors import LetterpressError
-from model.folder import Model
-from model.hardware import choose_device, prepare
-from model.native.compiler import compile_cache
-from model.native.vectors import padded
+from letterpress.model.backends import passes
+from letterpress.model.backends.base import Backend, Row
+from letterpress.model.backends.cpu.backend import KernelBackend
+from letterpress.model.backends.cpu.forward import run
+from letterpress.model.backends.reference import reference_logits
+from letterpress.model.config import Architecture, BackendChoice, Device
+from letterpress.model.errors import LetterpressError
+from letterpress.model.hardware import choose_device, prepare
+from letterpress.model.native.compiler import compile_cache
+from letterpress.model.native.vectors import padded
+from letterpress.model.sampling import sampler
+from letterpress.model.storage.folder import Model
 
-ENTRIES = (run, passes.plan_pass, passes.conclude_pass, *sampling.ENTRIES)
+ENTRIES = (run, passes.plan_pass, passes.conclude_pass, *sampler.ENTRIES)
 CHECKED_TOKENS = 24
-TOLERANCE = 1e-4  # of the largest score, or absolute where scores are under 1
+TOLERANCE = 1e-4  # of the largest score, or absolute where logits are under 1
 
 
 def slot_bytes(shape: Architecture) -> int:
@@ -39,16 +39,16 @@ def start_backend(
     backend: Backend
     with ThreadPoolExecutor(1) as pool, compile_cache(cache_folder, ENTRIES):
         if kind != "torch" and chosen == "cpu":
-            expected = pool.submit(reference_scores, shape, dict(model.tensors), tokens)
+            expected = pool.submit(reference_logits, shape, dict(model.tensors), tokens)
             backend = KernelBackend(shape, model.tensors, slots, threads)
         else:
-            from model.backends.pytorch import TorchBackend
+            from letterpress.model.backends.pytorch import TorchBackend
 
-            expected = pool.submit(reference_scores, shape, model.tensors, tokens)
+            expected = pool.submit(reference_logits, shape, model.tensors, tokens)
             expected.result()  # before the threads are set, since it sets them too
             backend = TorchBackend(shape, model.tensors, slots, threads, prepare(chosen, threads))
         model.tensors.clear()
-        sampling.warm_up()
+        sampler.warm_up()
         check_backend(backend, tokens, expected.result)
     return backend
 
@@ -56,10 +56,10 @@ def start_backend(
 def check_backend(backend: Backend, tokens: list[int], reference: Callable[[], np.ndarray]) -> None:
     """Score the text in one pass, then its last token through the cache, and refuse numbers that are off."""
     for cached in (0, len(tokens) - 1):
-        row = Row(0, tokens, cached, cached, True, 1, sampling.Sampling(), np.empty(0, np.float32), -1)
-        scores, expected = backend.advance([row])[0].scores, reference()[cached:]
-        assert scores is not None
-        error = np.abs(scores[:, : expected.shape[1]] - expected).max()
+        row = Row(slot=0, tokens=tokens, cached=cached, first_scored=cached, keep_logits=True)
+        logits, expected = backend.advance([row])[0].logits, reference()[cached:]
+        assert logits is not None
+        error = np.abs(logits[:, : expected.shape[1]] - expected).max()
         if not error <= TOLERANCE * max(1, np.abs(expected).max()):
             raise LetterpressError(
                 f"the {backend.name} backend on {backend.device} is off by {error:.2g} from the model's definition, "

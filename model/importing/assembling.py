@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from model.config import Activation, Architecture, AttentionScale
-from model.errors import LetterpressError
-from model.importing.recognising import Layer, Parts
+from letterpress.model.config import Activation, Architecture, AttentionScale
+from letterpress.model.errors import LetterpressError
+from letterpress.model.importing.recognising import Layer, Parts
 
 FusedOrder = Literal["query key value", "key query value", "head by head"]
 

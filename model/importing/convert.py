@@ -5,17 +5,17 @@ from typing import Any, NamedTuple
 
 import torch
 
-from model.config import Activation, AttentionScale
-from model.errors import LetterpressError
-from model.folder import Model, is_hugging_faces
-from model.importing import hugging_face, layouts
-from model.importing.assembling import Hidden, assemble
-from model.importing.deciding import FLAGS, decide, first_guess, lowest_loss, questions
-from model.importing.evidence import Evidence
-from model.importing.reading import read_checkpoint
-from model.importing.recognising import Parts, recognise
-from model.importing.vocabulary import Reading, readings
-from model.training.corpus import digest, lines_of, read_text
+from letterpress.model.config import Activation, AttentionScale
+from letterpress.model.errors import LetterpressError
+from letterpress.model.importing import hugging_face, layouts
+from letterpress.model.importing.assembling import Hidden, assemble
+from letterpress.model.importing.deciding import FLAGS, decide, first_guess, lowest_loss, questions
+from letterpress.model.importing.evidence import Evidence
+from letterpress.model.importing.reading import read_checkpoint
+from letterpress.model.importing.recognising import Parts, recognise
+from letterpress.model.importing.vocabulary import Reading, readings
+from letterpress.model.storage.folder import Model, is_hugging_faces
+from letterpress.model.training.corpus import digest, lines_of, read_text
 
 LINES_LEAD = 0.1  # nats a letter, that reading by lines must gain over reading running text
 

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, get_args
 
-from model.config import Activation, AttentionScale
-from model.errors import LetterpressError
-from model.importing.assembling import FusedOrder, Hidden
-from model.importing.evidence import CLEAR_LEAD, SMALL_LEAD, Evidence
-from model.importing.layouts import Layout
-from model.importing.recognising import Parts
+from letterpress.model.config import Activation, AttentionScale
+from letterpress.model.errors import LetterpressError
+from letterpress.model.importing.assembling import FusedOrder, Hidden
+from letterpress.model.importing.evidence import CLEAR_LEAD, SMALL_LEAD, Evidence
+from letterpress.model.importing.layouts import Layout
+from letterpress.model.importing.recognising import Parts
 
 FLAGS = ("heads", "activation", "attention_scale")
 SMALLEST_HEAD, MOST_HEADS = 2, 32

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from model.config import NORM_EPSILON
-from model.errors import LetterpressError
-from model.gpt import GPT, Attend, Block, Dropout
-from model.importing.assembling import Hidden, assemble
-from model.importing.recognising import Parts
-from model.importing.vocabulary import VOCABULARY_ADVICE, Reading
-from model.training.corpus import PADDING, rows_of, split, spread
-from model.training.evaluation import token_losses
+from letterpress.model.config import NORM_EPSILON
+from letterpress.model.errors import LetterpressError
+from letterpress.model.gpt import GPT, Attend, Block, Dropout
+from letterpress.model.importing.assembling import Hidden, assemble
+from letterpress.model.importing.recognising import Parts
+from letterpress.model.importing.vocabulary import VOCABULARY_ADVICE, Reading
+from letterpress.model.training.corpus import PADDING, rows_of, split, spread
+from letterpress.model.training.evaluation import token_losses
 
 MULTIPLY_ADDS = 2.5e10  # for one trial
 FEWEST_TOKENS, MOST_TOKENS = 1024, 16384

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from model.config import NORM_EPSILON
-from model.errors import LetterpressError
-from model.folder import Model
-from model.importing.assembling import Hidden, assemble
-from model.importing.layouts import recorded_activation
-from model.importing.reading import check_is_real, read_checkpoint
-from model.importing.recognising import recognise
-from model.subwords import MISSING_EXTRA, SubwordTokenizer
+from letterpress.model.config import NORM_EPSILON
+from letterpress.model.errors import LetterpressError
+from letterpress.model.importing.assembling import Hidden, assemble
+from letterpress.model.importing.layouts import recorded_activation
+from letterpress.model.importing.reading import check_is_real, read_checkpoint
+from letterpress.model.importing.recognising import recognise
+from letterpress.model.storage.folder import Model
+from letterpress.model.tokenizers.subwords import MISSING_EXTRA, SubwordTokenizer
 
 GPT2 = "openai-community/gpt2"
 MOST_PADDING = 1024  # rows of the token table beyond the tokenizer's

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from model.config import Activation, AttentionScale
-from model.errors import LetterpressError
-from model.importing.recognising import Parts
+from letterpress.model.config import Activation, AttentionScale
+from letterpress.model.errors import LetterpressError
+from letterpress.model.importing.recognising import Parts
 
 ACTIVATION_NAMES: dict[str, Activation] = {
     "relu": "relu",

@@ -11,7 +11,7 @@ import safetensors
 import torch
 from torch import Tensor
 
-from model.errors import LetterpressError
+from letterpress.model.errors import LetterpressError
 
 USUAL_KEYS = ("model", "model_state_dict", "state_dict", "model_state", "net")
 DEEPEST = 4  # levels of wrapping

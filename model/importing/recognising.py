@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from model.errors import LetterpressError
+from letterpress.model.errors import LetterpressError
 
 WEIGHT_NAMES = {"weight", "gamma", "scale", "gain", "alpha", "g", "w", "a_2"}
 BIAS_NAMES = {"bias", "beta", "shift", "b", "b_2"}

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from model.errors import LetterpressError
-from model.importing import hugging_face
-from model.importing.reading import check_is_real
-from model.subwords import SubwordTokenizer
-from model.tokenizer import LetterTokenizer, Tokenizer
-from model.training.corpus import lines_of, read_text
+from letterpress.model.errors import LetterpressError
+from letterpress.model.importing import hugging_face
+from letterpress.model.importing.reading import check_is_real
+from letterpress.model.tokenizers.base import Tokenizer
+from letterpress.model.tokenizers.letters import LetterTokenizer
+from letterpress.model.tokenizers.subwords import SubwordTokenizer
+from letterpress.model.training.corpus import lines_of, read_text
 
 VOCABULARY_KEYS = ("itos", "stoi", "char", "vocab", "letters", "idx", "encod", "decod", "c2i", "i2c", "to_i")
 VOCABULARY_ADVICE = "give --corpus with the very text that it was trained on, or --vocab with its meta.pkl"

@@ -14,7 +14,9 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 
-from model.files import write_atomically
+from letterpress.model.storage.files import write_atomically
+
+COMPILED_SOURCES = ("native/**/*.py", "backends/**/*.py", "sampling/**/*.py", "config.py", "window.py")
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -56,7 +58,8 @@ def compile_cache(folder: Path, entries: Sequence[Any]) -> Iterator[None]:
     Numba's own cache must be writable, trusts damaged files and misses changes to a callee's source.
     So it works on a private copy of a zip archive, which has checksums and is named after the sources.
     """
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.parent.rglob("*.py")))
+    paths = [path for pattern in COMPILED_SOURCES for path in sorted(Path(__file__).parents[1].glob(pattern))]
+    sources = b"".join(path.read_bytes() for path in paths)
     version = hashlib.sha256(sources + f"{__file__} {numba.config.BOUNDSCHECK}".encode()).hexdigest()
     archive = folder / f"kernel-{version[:16]}.zip"
     with contextlib.ExitStack() as cleanup:

@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from model.native.compiler import inlined
+from letterpress.model.native.compiler import inlined
 
 LANES = 16
 FLOATS = ir.VectorType(ir.FloatType(), LANES)

@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from model.errors import LetterpressError
-from model.tokenizer import Tokenizer
+from letterpress.model.errors import LetterpressError
+from letterpress.model.tokenizers.base import Tokenizer
 
 PADDING = -100  # fills a row past its text; cross_entropy ignores it
 

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from model.errors import LetterpressError
-from model.gpt import GPT
-from model.tokenizer import Tokenizer, letters_begun
-from model.training.corpus import PADDING, inputs_and_targets, rows_of
+from letterpress.model.errors import LetterpressError
+from letterpress.model.gpt import GPT
+from letterpress.model.tokenizers.base import Tokenizer, letters_begun
+from letterpress.model.training.corpus import PADDING, inputs_and_targets, rows_of
 
 SCORES_PER_BATCH = 1 << 24
 TOKENS_PER_BATCH = 1 << 11

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from model.gpt import GPT
+from letterpress.model.gpt import GPT
 
 
 class Muon(torch.optim.Optimizer):

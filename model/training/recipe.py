@@ -5,8 +5,8 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from model.config import Architecture
-from model.errors import LetterpressError
+from letterpress.model.config import Architecture
+from letterpress.model.errors import LetterpressError
 
 Preset = Literal["story", "minigpt", "shakespeare"]
 Keep = Literal["best", "last"]

@@ -10,16 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from model.errors import LetterpressError
-from model.files import make_folder, write_atomically
-from model.folder import Model, check_vacant, write_model
-from model.sampling import Sampling, draw_one, token_mask
-from model.tokenizer import LetterTokenizer
-from model.training import corpus
-from model.training.curve import draw_curve
-from model.training.evaluation import token_losses
-from model.training.recipe import PRESETS, Preset, Recipe, make_recipe
-from model.training.trainer import Trainer
+from letterpress.model.errors import LetterpressError
+from letterpress.model.sampling.distribution import token_mask
+from letterpress.model.sampling.sampler import Sampling, draw_one
+from letterpress.model.storage.files import make_folder, write_atomically
+from letterpress.model.storage.folder import Model, check_vacant, write_model
+from letterpress.model.tokenizers.letters import LetterTokenizer
+from letterpress.model.training import corpus
+from letterpress.model.training.curve import draw_curve
+from letterpress.model.training.evaluation import token_losses
+from letterpress.model.training.recipe import PRESETS, Preset, Recipe, make_recipe
+from letterpress.model.training.trainer import Trainer
 
 STATE, CURVE = "training.pt", "loss.png"
 EVALUATIONS = 20

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from model.gpt import GPT, attend_to_the_past
-from model.training.corpus import PADDING, inputs_and_targets
-from model.training.optimizer import make_optimizers
-from model.training.recipe import Recipe
+from letterpress.model.gpt import GPT, attend_to_the_past
+from letterpress.model.training.corpus import PADDING, inputs_and_targets
+from letterpress.model.training.optimizer import make_optimizers
+from letterpress.model.training.recipe import Recipe
 
 WARM_UP_STEPS = 50
 DECAYING_SHARE = 0.7  # of the steps, over which the rate falls to zero
@@ -37,7 +37,7 @@ class Trainer:
         positions = torch.arange(inputs.shape[1], device=self._device)
         attend = _attend_by_products if self.in_bfloat16 and self._device.type == "cpu" else attend_to_the_past
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self.in_bfloat16):
-            scores = self.gpt.scores(self.gpt.hidden_states(inputs, positions, attend, self._dropout)[-1])
+            scores = self.gpt.logits(self.gpt.hidden_states(inputs, positions, attend, self._dropout)[-1])
         loss = functional.cross_entropy(scores.float().flatten(0, 1), targets.flatten())
 
         self.gpt.zero_grad()

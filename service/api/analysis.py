@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, Field
 
-from model.backends.base import Trace
-from service.api.fields import PromptChanges, TextBody
-from service.api.served import Served
-from service.api.wire import Post
-from service.engine.logprobs import Predictions
-from service.engine.sequence import Sequence
-from service.engine.words import WordSearch, typed_word
-from service.errors import InvalidRequest
+from letterpress.model.backends.base import Trace
+from letterpress.service.api.fields import PromptChanges, TextBody
+from letterpress.service.api.served import Served
+from letterpress.service.api.wire import Post
+from letterpress.service.engine.logprobs import Predictions
+from letterpress.service.engine.sequence import Sequence
+from letterpress.service.engine.words import WordSearch, typed_word
+from letterpress.service.errors import InvalidRequest
 
 MOST_SHARES = 2_500_000  # in one /inspect reply
 

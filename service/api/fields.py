@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from service.settings import Unknown
+from letterpress.service.settings import Unknown
 
 MOST_SAMPLES, MOST_STOPS, LONGEST_STOP = 128, 16, 256
 

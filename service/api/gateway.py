@@ -11,11 +11,11 @@ from collections.abc import Collection
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from service.api.wire import send_error, send_events
-from service.errors import CrossSite, DeadlineExceeded, Overloaded, ServiceError, TooLarge, Unauthorized
-from service.logs import log_request
-from service.metrics import Metrics
-from service.settings import Settings
+from letterpress.service.api.wire import send_error, send_events
+from letterpress.service.errors import CrossSite, DeadlineExceeded, Overloaded, ServiceError, TooLarge, Unauthorized
+from letterpress.service.logs import log_request
+from letterpress.service.metrics import Metrics
+from letterpress.service.settings import Settings
 
 OPEN_PATHS = frozenset({"/", "/health", "/ready", "/metrics", "/docs", "/openapi.json"})
 PLAYGROUND_FILES = "/playground/"

@@ -5,12 +5,24 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, Field
 
-from model.sampling import draw_one, token_mask
-from service.api.fields import Allowed, MaxTokens, PromptChanges, Samples, Seed, Stop, Temperature, TextBody, TopK, TopP
-from service.api.served import Prompt, Served, seed_for
-from service.api.wire import Events, Json, Post
-from service.engine.letters import NextLetters
-from service.engine.sequence import Sequence
+from letterpress.model.sampling.distribution import token_mask
+from letterpress.model.sampling.sampler import draw_one
+from letterpress.service.api.fields import (
+    Allowed,
+    MaxTokens,
+    PromptChanges,
+    Samples,
+    Seed,
+    Stop,
+    Temperature,
+    TextBody,
+    TopK,
+    TopP,
+)
+from letterpress.service.api.served import Prompt, Served, seed_for
+from letterpress.service.api.wire import Events, Json, Post
+from letterpress.service.engine.letters import NextLetters
+from letterpress.service.engine.sequence import Sequence
 
 DEFAULT_MAX_TOKENS = 200
 
@@ -107,7 +119,7 @@ def routes(served: Served, next_letters: NextLetters) -> list[Post]:
         """The next letter, and the probabilities that it was drawn from."""
         prompt, seed = await served.read(body.prompt, body), seed_for(body.seed)
         with served.engine.job(len(prompt.tokens)) as job:
-            letters, scores = await next_letters.scores(job, prompt.context, served.stride(body))
+            letters, scores = await next_letters.logits(job, prompt.context, served.stride(body))
         allowed = None if body.allowed is None else served.allowed_indices(letters, body.allowed)
         sampling = served.sampling(body.temperature, body.top_k, body.top_p)
         chosen, probabilities = draw_one(scores, token_mask(len(letters), allowed), sampling, seed)

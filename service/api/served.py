@@ -5,16 +5,19 @@ import secrets
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from model.backends.base import Backend, window_start
-from model.folder import Model
-from model.sampling import Sampling, token_mask
-from model.tokenizer import LetterTokenizer, Spelling, UnknownLetters
-from service.api.fields import Allowed, Stop, TextBody, stop_strings
-from service.engine.runner import Engine
-from service.engine.sequence import Recipe
-from service.errors import InvalidRequest, UnknownLetter, Unsupported
-from service.metrics import Metrics
-from service.settings import Settings
+from letterpress.model.backends.base import Backend
+from letterpress.model.sampling.distribution import token_mask
+from letterpress.model.sampling.sampler import Sampling
+from letterpress.model.storage.folder import Model
+from letterpress.model.tokenizers.letters import LetterTokenizer
+from letterpress.model.tokenizers.spelling import Spelling, UnknownLetters
+from letterpress.model.window import largest_stride, window_start
+from letterpress.service.api.fields import Allowed, Stop, TextBody, stop_strings
+from letterpress.service.engine.runner import Engine
+from letterpress.service.engine.sequence import Recipe
+from letterpress.service.errors import InvalidRequest, UnknownLetter, Unsupported
+from letterpress.service.metrics import Metrics
+from letterpress.service.settings import Settings
 
 LONG_TEXT = 4096  # letters; a longer text is read in a thread, so that other requests keep moving
 
@@ -42,7 +45,7 @@ class Served:
 
     def __post_init__(self) -> None:
         self.name, self.tokenizer, self.window = self.model.name, self.model.tokenizer, self.model.architecture.window
-        self.largest_stride = self.model.architecture.largest_stride
+        self.largest_stride = largest_stride(self.model.architecture.window)
 
     async def read(self, given: str | list[int], body: TextBody, param: str = "prompt") -> Prompt:
         if len(given) > LONG_TEXT:

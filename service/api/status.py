@@ -7,11 +7,11 @@ from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from pydantic import BaseModel, Field
 
-from model.tokenizer import LetterTokenizer
-from service.api.analysis import most_inspected
-from service.api.fields import MOST_SAMPLES, MOST_STOPS
-from service.api.served import Served
-from service.errors import ErrorReply, NotFound, Unavailable
+from letterpress.model.tokenizers.letters import LetterTokenizer
+from letterpress.service.api.analysis import most_inspected
+from letterpress.service.api.fields import MOST_SAMPLES, MOST_STOPS
+from letterpress.service.api.served import Served
+from letterpress.service.errors import ErrorReply, NotFound, Unavailable
 
 
 class ModelReply(BaseModel):

@@ -4,9 +4,9 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from service.api.fields import Body, TextBody
-from service.api.served import Served
-from service.api.wire import Post
+from letterpress.service.api.fields import Body, TextBody
+from letterpress.service.api.served import Served
+from letterpress.service.api.wire import Post
 
 
 class TokenizeRequest(TextBody):

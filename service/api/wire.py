@@ -14,7 +14,7 @@ from fastapi import FastAPI
 from pydantic import BaseModel, ValidationError
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from service.errors import ErrorReply, InvalidRequest, ServiceError
+from letterpress.service.errors import ErrorReply, InvalidRequest, ServiceError
 
 JSON_TYPE = (b"content-type", b"application/json")
 EVENT_HEADERS = [

@@ -4,8 +4,8 @@ import sys
 
 import typer
 
-from model.errors import LetterpressError
-from service.cli import generate, importing, serve, training
+from letterpress.model.errors import LetterpressError
+from letterpress.service.cli import generate, importing, serve, training
 
 app = typer.Typer(
     help="Serve, train and import small GPTs.",

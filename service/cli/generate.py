@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from model.errors import LetterpressError
-from service.settings import Settings, Unknown
+from letterpress.model.errors import LetterpressError
+from letterpress.service.settings import Settings, Unknown
 
 
 def generate(

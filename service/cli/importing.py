@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from model.config import Activation, AttentionScale
+from letterpress.model.config import Activation, AttentionScale
 
 
 def import_checkpoint(
@@ -28,9 +28,9 @@ def import_checkpoint(
     force: Annotated[bool, Option("--force", help="Replace the model in --out.")] = False,
 ) -> None:
     """Convert a checkpoint into a model folder. What the file does not record is worked out from the corpus."""
-    from model.folder import check_vacant, write_model
-    from model.hardware import prepare
-    from model.importing.convert import Flags, convert
+    from letterpress.model.hardware import prepare
+    from letterpress.model.importing.convert import Flags, convert
+    from letterpress.model.storage.folder import check_vacant, write_model
 
     if not force:
         check_vacant(out)

@@ -5,13 +5,13 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
-from service.settings import Settings
+from letterpress.service.settings import Settings
 
 
 def serve(**flags: str | None) -> None:
     """Serve a model over HTTP. Each option is also read from LETTERPRESS_<NAME> and from .env."""
     settings = Settings.read(**flags)
-    from service.server import serve
+    from letterpress.service.server import serve
 
     serve(settings)
 

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from model.config import Activation, Device
-from model.errors import LetterpressError
-from model.training.recipe import Keep, Preset
-from service.settings import Settings
+from letterpress.model.config import Activation, Device
+from letterpress.model.errors import LetterpressError
+from letterpress.model.training.recipe import Keep, Preset
+from letterpress.service.settings import Settings
 
 if TYPE_CHECKING:
-    from model.training.run import Run
+    from letterpress.model.training.run import Run
 
 Texts = Annotated[list[Path], typer.Argument(help="UTF-8 text files, read one after the other.", metavar="CORPUS...")]
 Count = Annotated[int | None, Option(min=1)]
@@ -52,9 +52,9 @@ def train(
     force: Annotated[bool, Option("--force", help="Replace the model in --out.")] = False,
 ) -> None:
     """Train a letter model on text files."""
-    from model.hardware import prepare
-    from model.training.corpus import read_text
-    from model.training.run import CURVE, Run
+    from letterpress.model.hardware import prepare
+    from letterpress.model.training.corpus import read_text
+    from letterpress.model.training.run import CURVE, Run
 
     shape = {"blocks": blocks, "heads": heads, "width": width, "window": window, "activation": activation, "tied": tied}
     method = {"steps": steps, "batch": batch, "rate": rate, "weight_decay": weight_decay, "dropout": dropout}
@@ -104,12 +104,12 @@ def evaluate(
     threads: Threads = None,
 ) -> None:
     """Print a model's loss on the tenth of a text that `letterpress train` holds back."""
-    from model.gpt import GPT
-    from model.hardware import prepare
-    from model.locating import open_model
-    from model.tokenizer import UnknownLetters
-    from model.training.corpus import read_text, split
-    from model.training.evaluation import nats_per_letter
+    from letterpress.model.gpt import GPT
+    from letterpress.model.hardware import prepare
+    from letterpress.model.storage.locating import open_model
+    from letterpress.model.tokenizers.spelling import UnknownLetters
+    from letterpress.model.training.corpus import read_text, split
+    from letterpress.model.training.evaluation import nats_per_letter
 
     opened = open_model(Settings.read(model=model).model)
     try:

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model.sampling import log_softmax
-from model.tokenizer import LetterTokenizer, Tokenizer
-from service.engine.job import Job
-from service.engine.sequence import Recipe, Sequence
+from letterpress.model.sampling.distribution import log_softmax
+from letterpress.model.tokenizers.base import Tokenizer
+from letterpress.model.tokenizers.letters import LetterTokenizer
+from letterpress.service.engine.job import Job
+from letterpress.service.engine.sequence import Recipe, Sequence
 
 MOST_BACKED_UP = 8  # tokens
 
@@ -91,15 +92,15 @@ class Continuations:
     async def _score(
         self, job: Job, recipe: Recipe, texts: list[tuple[list[int], Sequence | None]], scored: int
     ) -> tuple[list[Sequence], list[np.ndarray]]:
-        kept = [KeptScores() for _ in texts]
+        kept = [KeptLogits() for _ in texts]
         sequences = [
-            Sequence(recipe, tokens, observer=scores.observe, scored=scored, parent=parent)
-            for (tokens, parent), scores in zip(texts, kept, strict=True)
+            Sequence(recipe, tokens, observer=logits.observe, scored=scored, parent=parent)
+            for (tokens, parent), logits in zip(texts, kept, strict=True)
         ]
         await job.run(sequences)
-        lines = log_softmax(np.concatenate([part for scores in kept for part in scores]), len(recipe.tokenizer.pieces))
-        for scores in kept:
-            scores.clear()  # a parent outlives its scores
+        lines = log_softmax(np.concatenate([part for logits in kept for part in logits]), len(recipe.tokenizer.pieces))
+        for logits in kept:
+            logits.clear()  # a parent outlives its logits
         return sequences, list(lines.reshape(len(texts), scored, -1))
 
     def _backed_up(self, context: list[int]) -> int:
@@ -121,11 +122,11 @@ class Continuations:
         return self._by_piece[first:last]
 
 
-class KeptScores(list[np.ndarray]):
+class KeptLogits(list[np.ndarray]):
     """A sequence's observer that keeps what it sees."""
 
-    def observe(self, scores: np.ndarray, following: list[int]) -> None:
-        self.append(scores)
+    def observe(self, logits: np.ndarray, following: list[int]) -> None:
+        self.append(logits)
 
 
 def _fork(path: Path, logprobs: np.ndarray) -> Fork:

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
-from service.engine.sequence import Sequence
-from service.errors import ServiceError
+from letterpress.service.engine.sequence import Sequence
+from letterpress.service.errors import ServiceError
 
 if TYPE_CHECKING:
-    from service.engine.runner import Engine
+    from letterpress.service.engine.runner import Engine
 
 
 class Job:

@@ -5,11 +5,12 @@ from collections import defaultdict
 
 import numpy as np
 
-from model.native.vectors import padded
-from model.tokenizer import LetterTokenizer, Tokenizer, letters_begun
-from service.engine.continuations import Continuations, KeptScores, Path
-from service.engine.job import Job
-from service.engine.sequence import Recipe, Sequence
+from letterpress.model.native.vectors import padded
+from letterpress.model.tokenizers.base import Tokenizer, letters_begun
+from letterpress.model.tokenizers.letters import LetterTokenizer
+from letterpress.service.engine.continuations import Continuations, KeptLogits, Path
+from letterpress.service.engine.job import Job
+from letterpress.service.engine.sequence import Recipe, Sequence
 
 # A path that ends inside a character takes another step, if it is this likely and among so many best.
 LEAST_FOLLOWED, MOST_FOLLOWED = 1e-3, 4
@@ -28,10 +29,10 @@ class NextLetters:
             self._openers = np.flatnonzero(self._letter_of_token == len(rank))
             self._completers = np.flatnonzero([not letters_begun(piece[:1]) for piece in tokenizer.pieces])
 
-    async def scores(self, job: Job, context: list[int], stride: int) -> tuple[list[str], np.ndarray]:
-        """Letters and their scores, padded for the sampler. The empty letter is the end of a subword model's text."""
+    async def logits(self, job: Job, context: list[int], stride: int) -> tuple[list[str], np.ndarray]:
+        """Letters and their logits, padded for the sampler. The empty letter is the end of a subword model's text."""
         if isinstance(self._tokenizer, LetterTokenizer):
-            kept = KeptScores()
+            kept = KeptLogits()
             await job.run([Sequence(Recipe(self._tokenizer, self._window, stride), context, observer=kept.observe)])
             return self._tokenizer.letters, kept[0][0]
 
@@ -44,9 +45,9 @@ class NextLetters:
             paths = [path for fork in forks for path in self._continuations.follow(fork, self._completers)]
 
         letters = sorted(letter for letter, total in probabilities.items() if total > 0 and letter != "\ufffd")
-        scores = np.zeros(padded(len(letters)), np.float32)
-        scores[: len(letters)] = np.log([probabilities[letter] for letter in letters])
-        return letters, scores
+        logits = np.zeros(padded(len(letters)), np.float32)
+        logits[: len(letters)] = np.log([probabilities[letter] for letter in letters])
+        return letters, logits
 
 
 def _add_finished(paths: list[Path], probabilities: dict[str, float]) -> list[Path]:

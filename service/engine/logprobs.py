@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model.sampling import log_softmax
+from letterpress.model.sampling.distribution import log_softmax
 
 
 class Prediction(NamedTuple):
@@ -20,8 +20,8 @@ class Predictions(list[Prediction]):
     def __init__(self, vocabulary_size: int, likeliest: int = 0) -> None:
         self._vocabulary_size, self._likeliest = vocabulary_size, min(likeliest, vocabulary_size)
 
-    def observe(self, scores: np.ndarray, following: list[int]) -> None:
-        logprobs = log_softmax(scores, self._vocabulary_size)[: len(following)]
+    def observe(self, logits: np.ndarray, following: list[int]) -> None:
+        logprobs = log_softmax(logits, self._vocabulary_size)[: len(following)]
         chosen = logprobs[np.arange(len(following)), following].tolist()
         likeliest = map(self._top, logprobs) if self._likeliest else itertools.repeat([])
         self.extend(list(map(Prediction._make, zip(following, chosen, likeliest, strict=False))))

@@ -6,13 +6,13 @@ import math
 import threading
 import time
 
-from model.backends.base import Backend
-from service.engine.job import Job
-from service.engine.pace import Pace
-from service.engine.scheduler import Burst, Scheduler
-from service.engine.sequence import Sequence
-from service.errors import Overloaded, ServiceError, Unavailable
-from service.metrics import Metrics
+from letterpress.model.backends.base import Backend
+from letterpress.service.engine.job import Job
+from letterpress.service.engine.pace import Pace
+from letterpress.service.engine.scheduler import Burst, Scheduler
+from letterpress.service.engine.sequence import Sequence
+from letterpress.service.errors import Overloaded, ServiceError, Unavailable
+from letterpress.service.metrics import Metrics
 
 FAILURES_UNTIL_UNHEALTHY = 3
 LONGEST_BURST = 30  # seconds, after which a burst counts as hung
@@ -30,14 +30,14 @@ class Engine:
         self._work_arrived = threading.Condition(self._lock)
         self._jobs: set[Job] = set()
         self._job_of: dict[Sequence, Job] = {}
-        self._idle_lanes = list(reversed(range(backend.lanes)))
+        self._idle_lanes = list(reversed(range(backend.workers)))
         self._pace = Pace(backend)
-        self._began = [math.inf] * backend.lanes  # each lane's burst in progress
+        self._began = [math.inf] * backend.workers  # each lane's burst in progress
         self._overlapped_at = -math.inf  # when a request last arrived beside another
         self._failures = 0  # bursts in a row
         self._dispatch_is_due = self._stopped = False
         self.accepting = True
-        self._threads = [threading.Thread(target=self._serve, name="lane", daemon=True) for _ in range(backend.lanes)]
+        self._threads = [threading.Thread(target=self._serve, name="lane", daemon=True) for _ in range(backend.workers)]
         for thread in self._threads:
             thread.start()
         metrics.running.set_function(self._running_jobs)
@@ -138,7 +138,7 @@ class Engine:
         with self._lock:
             if not scheduler.has_work():
                 return
-            if not (self._backend.brief and self._is_quiet() and scheduler.is_for_one_team(quiet=True)):
+            if not (self._backend.has_short_bursts and self._is_quiet() and scheduler.is_for_one_team(quiet=True)):
                 self._work_arrived.notify()
                 return
             changed = self._run_burst()

@@ -4,8 +4,8 @@ from collections import OrderedDict, deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from model.backends.base import Backend, Row
-from service.engine.sequence import Sequence
+from letterpress.model.backends.base import Backend, Row
+from letterpress.service.engine.sequence import Sequence
 
 LANE_ROWS = 16  # in one burst of a lane; more would push each other's keys and values out of the CPU's cache
 
@@ -43,7 +43,7 @@ class Scheduler:
 
     def has_work(self) -> bool:
         """Whether a burst can start now."""
-        if self._exclusive or self.bursts == self._backend.lanes:
+        if self._exclusive or self.bursts == self._backend.workers:
             return False
         return bool(self._running or (self._free and (self._arrived or self._paused)))
 
@@ -52,7 +52,7 @@ class Scheduler:
 
         Unless it is `quiet`, more requests are likely to come, and a team would keep them waiting.
         """
-        lanes = self._backend.lanes
+        lanes = self._backend.workers
         return not self.bursts and (lanes == 1 or len(self._costs) < (lanes if quiet else lanes // 2))
 
     def add(self, sequence: Sequence) -> None:
@@ -73,7 +73,7 @@ class Scheduler:
         alone = self.is_for_one_team(quiet)
         threads, share = backend.threads, len(self._costs)
         if not alone:
-            threads, share = 1, min(-(-share // backend.lanes), LANE_ROWS)
+            threads, share = 1, min(-(-share // backend.workers), LANE_ROWS)
         budget = room = backend.burst_positions * threads
         chosen: dict[Sequence, int] = {}
         for queue, sequence in self._candidates():
@@ -105,7 +105,7 @@ class Scheduler:
             cost = sequence.remaining
             self.backlog += cost - self._costs[sequence]
             self._costs[sequence] = cost
-            moved = len(row.tokens) + len(row.draws) > sequence.recipe.window
+            moved = len(row.tokens) + row.steps > sequence.recipe.window
             if sequence.computed == sequence.start or (moved and not self._free and self._arrived):
                 self._release(sequence)
                 self._paused[sequence] = None

@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model.backends.base import Result, Row, Trace, window_start
-from model.sampling import Sampling, uniform_draws
-from model.tokenizer import Tokenizer
-from service.engine.stopping import Output
+from letterpress.model.backends.base import Result, Row, Trace
+from letterpress.model.sampling.sampler import Sampler, Sampling
+from letterpress.model.tokenizers.base import Tokenizer
+from letterpress.model.window import window_start
+from letterpress.service.engine.stopping import Output
 
 STEPS_WITH_STOPS = 16  # in a burst; tokens past a stop are wasted
 
-# Takes the scores after some consecutive positions, and the tokens that followed them (one fewer at a text's end).
+# Takes the logits after some consecutive positions, and the tokens that followed them (one fewer at a text's end).
 Observer = Callable[[np.ndarray, list[int]], None]
 
 
@@ -47,7 +48,7 @@ class Sequence:
         trace: Trace | None = None,
         parent: "Sequence | None" = None,
     ) -> None:
-        """`observer` sees the scores after the last `scored` tokens of the context, and then those of each step.
+        """`observer` sees the logits after the last `scored` tokens of the context, and then those of each step.
 
         `parent` is a finished sequence that begins with context[:-1]. Its slot is copied if it is still intact.
         """
@@ -61,7 +62,7 @@ class Sequence:
         self.text, self.finish_reason = "", ""
         self._next_scored = self.given - scored
         self._end = self.given + max(recipe.max_tokens - 1, 0)  # the last token written is never read
-        self._draws = uniform_draws(seed, recipe.max_tokens)
+        self._sampler = Sampler(recipe.sampling._replace(end_tokens=recipe.tokenizer.ends), seed, recipe.max_tokens)
         self._output = Output(recipe.tokenizer, recipe.stops)
         if not recipe.max_tokens and not observer and not trace:
             self.finish_reason = "length"
@@ -72,7 +73,7 @@ class Sequence:
 
     @property
     def next_pass(self) -> int:
-        """The positions to compute before the next scores."""
+        """The positions to compute before the next logits."""
         return self._next_scored + 1 - self.computed
 
     @property
@@ -91,7 +92,6 @@ class Sequence:
         reach += (self.computed + positions - reach) // window * stride  # each move costs a window
         reach = min(reach, self._end, length - 1 + (min(passes, STEPS_WITH_STOPS) if stops else passes))
         steps = max(0, reach - length + 1) if max_tokens else 0
-        written = length - self.given
         return Row(
             self.slot,
             self.tokens[start:reach],
@@ -99,9 +99,8 @@ class Sequence:
             min(self._next_scored, reach) - start,
             self.observer is not None,
             stride,
-            sampling,
-            self._draws[written : written + steps],
-            -1 if tokenizer.end is None else tokenizer.end,
+            steps,
+            self._sampler,
             self.trace,
         )
 
@@ -111,8 +110,8 @@ class Sequence:
             self.tokens += result.tokens[: self._output.add(result.tokens)]
             self.computed = len(self.tokens) - 1
         first, self._next_scored = self._next_scored, max(self._next_scored, self.computed)
-        if self.observer and result.scores is not None and self.computed > first:
-            self.observer(result.scores[: self.computed - first], self.tokens[first + 1 : self.computed + 1])
+        if self.observer and result.logits is not None and self.computed > first:
+            self.observer(result.logits[: self.computed - first], self.tokens[first + 1 : self.computed + 1])
 
         finished = self._output.stopped or self.computed == self._end
         start = window_start(self._next_scored + (not finished), self.recipe.window, self.recipe.stride)

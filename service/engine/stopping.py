@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Sequence
 
-from model.tokenizer import Tokenizer
+from letterpress.model.tokenizers.base import Tokenizer
 
 
 class Output:

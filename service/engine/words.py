@@ -11,9 +11,9 @@ from operator import attrgetter
 
 import numpy as np
 
-from model.tokenizer import Tokenizer
-from service.engine.continuations import Continuations, Path
-from service.engine.job import Job
+from letterpress.model.tokenizers.base import Tokenizer
+from letterpress.service.engine.continuations import Continuations, Path
+from letterpress.service.engine.job import Job
 
 # Paths that take a step together. Some would have been ruled out, so they are fewer where each costs a window.
 BATCH, BATCH_PAST_THE_WINDOW = 16, 4

@@ -23,9 +23,9 @@ def test_a_wheel_serves_with_its_weights_and_its_page(client, tmp_path):
     shutil.rmtree(source)
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     where = subprocess.check_output(
-        [sys.executable, "-c", "import model.folder as f; print(f.SHIPPED)"], env=environment
+        [sys.executable, "-c", "import letterpress.model.storage.folder as f; print(f.SHIPPED)"], env=environment
     )
-    assert where.decode().strip() == str(tmp_path / "site/weights")
+    assert where.decode().strip() == str(tmp_path / "site/letterpress/weights")
     with serving_process(
         tmp_path / "log", "--device", "cpu", command=["site/bin/letterpress"], env=environment
     ) as installed:

@@ -1,5 +1,6 @@
 """The contract that every backend passes, against the plain loop in float64."""
 
+import copy
 import random
 from pathlib import Path
 
@@ -7,14 +8,14 @@ import numpy as np
 import pytest
 import torch
 
-from model.backends import startup
-from model.backends.base import Row, Trace
-from model.backends.cpu import backend as kernel
-from model.backends.cpu import memory
-from model.errors import LetterpressError
-from model.folder import read_model
-from model.sampling import Sampling, uniform_draws
-from service.settings import Settings
+from letterpress.model.backends import startup
+from letterpress.model.backends.base import Row, Trace
+from letterpress.model.backends.cpu import backend as kernel
+from letterpress.model.backends.cpu import memory
+from letterpress.model.errors import LetterpressError
+from letterpress.model.sampling.sampler import Sampler, Sampling
+from letterpress.model.storage.folder import read_model
+from letterpress.service.settings import Settings
 from tests.harness import SHAKESPEARE, STORY, random_model
 from tests.oracle import Oracle
 
@@ -36,7 +37,7 @@ def start(folder, backend=("kernel", "cpu"), threads=2):
 
 def row(tokens, steps=0, slot=0, cached=0, first=None, stride=1, seed=0, trace=None):
     first = len(tokens) - 1 if first is None else first
-    return Row(slot, tokens, cached, first, True, stride, Sampling(0.9), uniform_draws(seed, steps), -1, trace)
+    return Row(slot, tokens, cached, first, True, stride, steps, Sampler(Sampling(0.9), seed, steps), trace)
 
 
 def text(length, seed=0):
@@ -71,7 +72,7 @@ class TestContract:
         results = running.advance([row(prompt, 4, slot, seed=slot) for slot, prompt in enumerate(prompts)])
         for seed, (prompt, result) in enumerate(zip(prompts, results, strict=True)):
             assert result.tokens == oracle.write(prompt, 4, seed, temperature=0.9)
-            assert_close(result.scores, [oracle.scores(prompt + result.tokens[:step]) for step in range(4)])
+            assert_close(result.logits, [oracle.scores(prompt + result.tokens[:step]) for step in range(4)])
 
     @pytest.mark.parametrize("stride", [1, 4, 9])
     def test_writing_and_scoring_three_windows(self, odd_folder, backend, stride):
@@ -80,7 +81,7 @@ class TestContract:
         assert written.tokens == oracle.write([5], 57, 0, stride, temperature=0.9)
         tokens = [5, *written.tokens[:-1]]
         (scored,) = running.advance([row(tokens, first=0, stride=stride)])
-        assert_close(scored.scores, [oracle.scores(tokens[:end], stride) for end in range(1, 58)])
+        assert_close(scored.logits, [oracle.scores(tokens[:end], stride) for end in range(1, 58)])
 
     def test_pieces_copies_and_reused_slots(self, odd_folder, backend):
         oracle, running, tokens = Oracle(odd_folder), start(odd_folder, backend), text(18)
@@ -89,7 +90,7 @@ class TestContract:
         running.copy(1, 2, 5)
         results = running.advance([row(tokens, slot=1, cached=7, first=7), row(tokens, slot=2, cached=5, first=7)])
         for result in results:
-            assert_close(result.scores, oracle.run(tokens)[0][7:])
+            assert_close(result.logits, oracle.run(tokens)[0][7:])
 
     def test_the_trace_is_the_definitions(self, odd_folder, backend):
         tokens, trace = text(13), Trace(np.zeros((2, 3, 13, 13), np.float32), np.zeros((3, 13), np.float32))
@@ -118,14 +119,14 @@ def test_the_kernel_gives_the_same_bits_in_any_batch_on_any_threads(folder):
         )
         for slot in range(20)
     ]
-    expected = {each.slot: alone.advance([each])[0] for each in rows}
+    expected = {each.slot: alone.advance([copy.deepcopy(each)])[0] for each in rows}
     for threads in (1, 2, 3):
         backend = start(folder, threads=threads)
         for size in (1, 2, 7, 20):
-            batch = chooser.sample(rows, size)
+            batch = copy.deepcopy(chooser.sample(rows, size))
             for each, result in zip(batch, backend.advance(batch), strict=True):
                 assert result.tokens == expected[each.slot].tokens
-                assert result.scores.tobytes() == expected[each.slot].scores.tobytes()
+                assert result.logits.tobytes() == expected[each.slot].logits.tobytes()
         backend.close()
 
 
@@ -133,17 +134,17 @@ def test_the_kernels_cached_steps_equal_its_whole_pass_to_the_bit(folder):
     backend = start(folder)
     (steps,) = backend.advance([row([3], backend.shape.window)])
     (whole,) = backend.advance([row([3, *steps.tokens[:-1]], first=0)])
-    assert steps.scores.tobytes() == whole.scores.tobytes()
+    assert steps.logits.tobytes() == whole.logits.tobytes()
 
 
 def test_the_kernel_without_its_first_block_tables(odd_folder, monkeypatch):
     monkeypatch.setattr(memory, "LARGEST_TABLES", 0)
-    assert_close(start(odd_folder).advance([row(text(19), first=0)])[0].scores, Oracle(odd_folder).run(text(19))[0])
+    assert_close(start(odd_folder).advance([row(text(19), first=0)])[0].logits, Oracle(odd_folder).run(text(19))[0])
 
 
 def test_a_window_longer_than_one_pass(tmp_path):
     folder, tokens = random_model(tmp_path / "long", window=600), text(600)
-    assert_close(start(folder).advance([row(tokens, first=250)])[0].scores, Oracle(folder).run(tokens)[0][250:])
+    assert_close(start(folder).advance([row(tokens, first=250)])[0].logits, Oracle(folder).run(tokens)[0][250:])
 
 
 def test_start_up_refuses_wrong_numbers(odd_folder, monkeypatch):
@@ -153,7 +154,7 @@ def test_start_up_refuses_wrong_numbers(odd_folder, monkeypatch):
 
 
 def test_device_choice(odd_folder, monkeypatch):
-    monkeypatch.setattr("model.hardware._has_cuda_driver", lambda: True)
+    monkeypatch.setattr("letterpress.model.hardware._has_cuda_driver", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert start(odd_folder, ("auto", "auto")).name == "kernel"
     with pytest.raises(LetterpressError, match="the device is cuda, but"):

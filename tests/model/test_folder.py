@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from model.errors import LetterpressError
-from model.folder import read_model, write_model
-from model.gpt import GPT
-from model.hardware import usable_cores
-from model.locating import open_model
-from model.training.recipe import make_recipe
+from letterpress.model.errors import LetterpressError
+from letterpress.model.gpt import GPT
+from letterpress.model.hardware import usable_cores
+from letterpress.model.storage.folder import read_model, write_model
+from letterpress.model.storage.locating import open_model
+from letterpress.model.training.recipe import make_recipe
 from tests.harness import STORY
 from tests.oracle import Oracle
 

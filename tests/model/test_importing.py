@@ -8,8 +8,8 @@ import pytest
 import safetensors.torch
 import torch
 
-from model.errors import LetterpressError
-from model.importing import evidence
+from letterpress.model.errors import LetterpressError
+from letterpress.model.importing import evidence
 from tests.harness import SHAKESPEARE, STORY, letterpress, serving
 from tests.model.layouts import HOME_MADE, LECTURE, NAMELESS, NANOGPT, TORCH_LAYERS, on_projections, state_dict
 from tests.oracle import Oracle

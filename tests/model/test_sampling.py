@@ -4,7 +4,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from model.sampling import Sampling, draw_one, pick, token_mask, uniform_draws
+from letterpress.model.sampling.distribution import pick, token_mask
+from letterpress.model.sampling.sampler import Sampling, draw_one, uniform_draws
 from tests import oracle
 
 

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from model.tokenizer import LetterTokenizer, UnknownLetters
+from letterpress.model.tokenizers.letters import LetterTokenizer
+from letterpress.model.tokenizers.spelling import UnknownLetters
 
 
 @pytest.mark.parametrize(

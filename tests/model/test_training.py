@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from model.errors import LetterpressError
-from model.folder import read_model
-from model.training import corpus
-from model.training.trainer import Trainer
+from letterpress.model.errors import LetterpressError
+from letterpress.model.storage.folder import read_model
+from letterpress.model.training import corpus
+from letterpress.model.training.trainer import Trainer
 from tests.harness import COMMAND, letterpress, serving
 from tests.oracle import Oracle, softmax
 
@@ -22,7 +22,7 @@ RHYME = "раз, два, три, четыре, пять\nвышел зайчик
 @pytest.fixture(autouse=True)
 def rhyme(own_folder_and_signals, monkeypatch):
     Path("rhyme.txt").write_text(RHYME)
-    monkeypatch.setattr("model.training.run.EVALUATIONS", 2)
+    monkeypatch.setattr("letterpress.model.training.run.EVALUATIONS", 2)
 
 
 def train(out, *options, text="rhyme.txt", steps=20, device="cpu"):
@@ -68,7 +68,7 @@ def test_ctrl_c_saves_the_run():
 
 
 def test_the_best_validation_weights_are_kept(monkeypatch):
-    monkeypatch.setattr("model.training.run.EVALUATIONS", 4)
+    monkeypatch.setattr("letterpress.model.training.run.EVALUATIONS", 4)
     Path("turns.txt").write_text("ab" * 450 + "aabb" * 25)  # the more it learns, the worse it does on the last tenth
     best, last = train("best", text="turns.txt", steps=80), train("last", "--keep", "last", text="turns.txt", steps=80)
     assert best.origin["step"] < last.origin["step"] == 80

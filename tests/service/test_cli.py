@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from model.errors import LetterpressError
-from service.settings import Settings
+from letterpress.model.errors import LetterpressError
+from letterpress.service.settings import Settings
 from tests.harness import COMMAND, free_port, letterpress, serving, serving_process
 
 

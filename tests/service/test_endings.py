@@ -47,7 +47,7 @@ def test_a_failing_step_fails_its_requests_and_the_service_recovers(odd_folder, 
 def test_a_step_that_hangs_fails_health(odd_folder, monkeypatch):
     release = threading.Event()
     with serving(odd_folder, request_timeout=0.1, backend="torch") as client:
-        monkeypatch.setattr("service.engine.runner.LONGEST_BURST", 0.1)
+        monkeypatch.setattr("letterpress.service.engine.runner.LONGEST_BURST", 0.1)
         monkeypatch.setattr(client.served.backend, "advance", lambda *arguments: release.wait(20))
         client.refusal("/generate", 504, max_tokens=4096)
         wait_until(lambda: client.get("/health").status_code == 503)

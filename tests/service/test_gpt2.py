@@ -12,8 +12,8 @@ import tokenizers
 import torch
 import transformers
 
-from model.errors import LetterpressError
-from model.locating import open_model
+from letterpress.model.errors import LetterpressError
+from letterpress.model.storage.locating import open_model
 from tests.harness import letterpress, serving
 
 PROMPTS = ["The quick brown fox", "naïve café — 日本語 😀", "a\n\nb  "]

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from model.backends.cpu.layers import linear_columns
-from model.backends.cpu.memory import KEY, QUERY, VALUE, Cache, Scratch, Weights
-from model.backends.cpu.products import TILE_ROWS, corner, multiply
-from model.backends.cpu.team import Share, my_slice
-from model.backends.passes import Batch, Work
-from model.native.compiler import compiled, inlined
-from model.native.vectors import (
+from letterpress.model.backends.cpu.layers import linear_columns
+from letterpress.model.backends.cpu.memory import KEY, QUERY, VALUE, Cache, Scratch, Weights
+from letterpress.model.backends.cpu.products import TILE_ROWS, corner, multiply
+from letterpress.model.backends.cpu.team import Share, my_slice
+from letterpress.model.backends.passes import Batch, Work
+from letterpress.model.native.compiler import compiled, inlined
+from letterpress.model.native.vectors import (
     LANES,
     copy_to_column,
     exp2,

@@ -1,4 +1,4 @@
-"""The kernel's Python side: memory, lanes and helper threads."""
+"""The kernel's Python side: memory, workers and helper threads."""
 
 import threading
 import time
@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from model.backends.base import PASS_OVERHEAD, Backend, Result, Row
-from model.backends.cpu.forward import run
-from model.backends.cpu.memory import Cache, Scratch, Weights, pack_weights
-from model.backends.cpu.team import Team
-from model.backends.passes import Batch, Packer, Work
-from model.config import Architecture
-from model.native.vectors import LANES
+from letterpress.model.backends.base import PASS_OVERHEAD, Backend, Result, Row
+from letterpress.model.backends.cpu.forward import run
+from letterpress.model.backends.cpu.memory import Cache, Scratch, Weights, pack_weights
+from letterpress.model.backends.cpu.team import Team
+from letterpress.model.backends.passes import Batch, Packer, Work
+from letterpress.model.config import Architecture
+from letterpress.model.native.vectors import LANES
+from letterpress.model.window import Window
 
 PASS_CAPACITY = 256  # positions
 LARGEST_TEAM = 8
@@ -32,24 +33,24 @@ class KernelBackend(Backend):
     def __init__(self, shape: Architecture, tensors: dict[str, np.ndarray], slots: int, threads: int) -> None:
         super().__init__(shape, slots, threads)
         self._parameters = shape.parameters
-        self.brief = self._parameters < SHARED_WEIGHTS
-        self.lanes = threads if self.brief else 1
-        self._members = min(threads, LARGEST_TEAM) if self.lanes > 1 else threads
+        self.has_short_bursts = self._parameters < SHARED_WEIGHTS
+        self.workers = threads if self.has_short_bursts else 1
+        self._members = min(threads, LARGEST_TEAM) if self.workers > 1 else threads
         self._weights, self._cache, self._packer = pack_weights(shape, tensors), Cache.of(shape, slots), Packer(shape)
         self._spaces = [
             (Batch.holding(PASS_CAPACITY), Scratch.of(shape, PASS_CAPACITY, self._members), _counters(1))
-            for _ in range(self.lanes)
+            for _ in range(self.workers)
         ]
         self._team_rests_until = 0.0
         self._inboxes: list[SimpleQueue[Any]] = [SimpleQueue() for _ in range(self._members - 1)]
         for inbox in self._inboxes:
             threading.Thread(target=_help, args=(inbox,), name="kernel-helper", daemon=True).start()
 
-    def advance(self, rows: Sequence[Row], lane: int = 0, alone: bool = True) -> list[Result]:
+    def advance(self, rows: Sequence[Row], worker: int = 0, all_threads: bool = True) -> list[Result]:
         work = self._packer.pack(rows, self.slots)
-        batch, scratch, counters = self._spaces[lane]
+        batch, scratch, counters = self._spaces[worker]
         job = (self._weights, self._cache, work, batch, scratch)
-        members = self._useful_members(rows) if alone else 1
+        members = self._useful_members(rows) if all_threads else 1
         if members == 1 or not self._run_as_team(job, members):
             run(*job, Team(0, 1, counters))
         return self._packer.results(rows, work)
@@ -57,9 +58,9 @@ class KernelBackend(Backend):
     def _useful_members(self, rows: Sequence[Row]) -> int:
         positions, passes = 0, 1
         for row in rows:
-            moves = max(0, len(row.tokens) + len(row.draws) - 1 - self.shape.window) // row.stride
-            positions += len(row.tokens) - row.cached + len(row.draws) + moves * self.shape.window
-            passes = max(passes, len(row.draws))
+            length = len(row.tokens) + max(row.steps - 1, 0)
+            positions += Window(self.shape.window, row.stride).cost(row.cached, length)
+            passes = max(passes, row.steps)
         cost = (positions + passes * PASS_OVERHEAD) * self._parameters
         if cost < LEAST_FOR_TEAM or time.monotonic() < self._team_rests_until:
             return 1
@@ -80,6 +81,12 @@ class KernelBackend(Backend):
         panels = -(-count // LANES)
         keys[target, :, :, :panels] = keys[source, :, :, :panels]
         values[target, :, :, :, :count] = values[source, :, :, :, :count]
+
+    def kv_bytes(self, positions: int) -> int:
+        return self._cache.slot_bytes(positions)
+
+    def clear(self, slot: int) -> None:
+        self._cache.clear(slot)
 
     def close(self) -> None:
         for inbox in self._inboxes:

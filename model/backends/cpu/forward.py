@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from model.backends.cpu.attention import attend, project, remember
-from model.backends.cpu.layers import activate, embed, linear, normalise
-from model.backends.cpu.memory import KEY, QUERY, VALUE, Cache, Scratch, Weights
-from model.backends.cpu.team import Share, Team, barrier, is_hindered, join_columns, nanoseconds, share_of
-from model.backends.passes import Batch, Work, conclude_pass, plan_pass
-from model.native.compiler import compiled, constant, entry_without_gil
+from letterpress.model.backends.cpu.attention import attend, project, remember
+from letterpress.model.backends.cpu.layers import activate, embed, linear, normalise
+from letterpress.model.backends.cpu.memory import KEY, QUERY, VALUE, Cache, Scratch, Weights
+from letterpress.model.backends.cpu.team import Share, Team, barrier, is_hindered, join_columns, nanoseconds, share_of
+from letterpress.model.backends.passes import Batch, Work, conclude_pass, plan_pass
+from letterpress.model.native.compiler import compiled, constant, entry_without_gil
 
 SET, ADD, ZERO = constant(False), constant(True), constant(0)
 
@@ -51,10 +51,10 @@ def forward(weights: Weights, cache: Cache, work: Work, batch: Batch, scratch: S
 
     trace_lengths(hidden, blocks, work, batch, mine)
 
-    # scores = head(final_norm(hidden))
+    # logits = head(final_norm(hidden))
     normalise(hidden, weights.norms[2 * blocks], width, normed, scales, mine)
     scored = Share(mine.first - first_scored, mine.last - first_scored, mine.part, mine.parts)
-    linear(normed[first_scored:], weights.head, ZERO, scratch.scores, SET, scored)
+    linear(normed[first_scored:], weights.head, ZERO, scratch.logits, SET, scored)
     barrier(team)
 
 
@@ -84,5 +84,5 @@ def run(weights: Weights, cache: Cache, work: Work, batch: Batch, scratch: Scrat
             barrier(team)  # nobody may plan anew before all have seen the end
             return finished
         forward(weights, cache, work, batch, scratch, team)
-        conclude_pass(work, batch, scratch.scores, scratch.token_weights[team.rank], team.rank, team.members)
+        conclude_pass(work, batch, scratch.logits, scratch.token_weights[team.rank], team.rank, team.members)
         barrier(team)

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from model.backends.cpu.memory import GELU, RELU, Linear, Weights
-from model.backends.cpu.products import corner, multiply
-from model.backends.cpu.team import Share, my_slice
-from model.backends.passes import Batch
-from model.config import NORM_EPSILON
-from model.native.compiler import compiled, inlined
-from model.native.vectors import (
+from letterpress.model.backends.cpu.memory import GELU, RELU, Linear, Weights
+from letterpress.model.backends.cpu.products import corner, multiply
+from letterpress.model.backends.cpu.team import Share, my_slice
+from letterpress.model.backends.passes import Batch
+from letterpress.model.config import NORM_EPSILON
+from letterpress.model.native.compiler import compiled, inlined
+from letterpress.model.native.vectors import (
     LANES,
     Vector,
     exp2,
@@ -24,7 +24,7 @@ from model.native.vectors import (
     splat,
     store,
 )
-from model.sampling import LOG2_E
+from letterpress.model.sampling.distribution import LOG2_E
 
 TANH_SCALE = -2 * math.sqrt(2 / math.pi) * LOG2_E
 

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model.backends.cpu.products import TILE_ROWS, to_panels
-from model.config import Activation, Architecture
-from model.native.compiler import constant
-from model.native.vectors import LANES, aligned_zeros, padded
-from model.sampling import LOG2_E
+from letterpress.model.backends.cpu.products import TILE_ROWS, to_panels
+from letterpress.model.config import Activation, Architecture
+from letterpress.model.native.compiler import constant
+from letterpress.model.native.pages import give_back
+from letterpress.model.native.vectors import LANES, aligned_zeros, padded
+from letterpress.model.sampling.distribution import LOG2_E
 
 RELU, GELU, GELU_TANH = range(3)
 ACTIVATIONS: dict[Activation, int] = {"relu": RELU, "gelu": GELU, "gelu_tanh": GELU_TANH}
@@ -58,6 +59,16 @@ class Cache(NamedTuple):
             zeros(*heads, head_floats // LANES, shape.window, LANES),
         )
 
+    def slot_bytes(self, positions: int) -> int:
+        """Memory comes in pages, and a page of values holds many positions."""
+        window, in_a_page = self.values.shape[4], mmap.PAGESIZE // (4 * LANES)
+        touched = min(-(-positions // in_a_page) * in_a_page, window) if window > SHORT_WINDOW else window
+        return (self.keys[0].nbytes + self.values[0].nbytes) * touched // window
+
+    def clear(self, slot: int) -> None:
+        give_back(self.keys[slot])
+        give_back(self.values[slot])
+
 
 def _sparse_zeros(*shape: int) -> np.ndarray:
     """In small pages, so that a short text takes only its own part of a slot. NumPy would ask for huge ones."""
@@ -74,7 +85,7 @@ class Scratch(NamedTuple):
     shares: np.ndarray  # [member, tile row, window]
     mixed: np.ndarray
     expanded: np.ndarray
-    scores: np.ndarray  # a line for each scored position
+    logits: np.ndarray  # a line for each scored position
     token_weights: np.ndarray  # [member, vocabulary]
 
     @classmethod
@@ -91,7 +102,7 @@ class Scratch(NamedTuple):
             shares=aligned_zeros(members, TILE_ROWS, line(shape.window)),
             mixed=aligned_zeros(capacity, line(attention_width)),
             expanded=aligned_zeros(capacity, line(shape.mlp_width)),
-            scores=aligned_zeros(capacity, padded(shape.vocabulary_size)),
+            logits=aligned_zeros(capacity, padded(shape.vocabulary_size)),
             token_weights=aligned_zeros(members, padded(shape.vocabulary_size)),
         )
 

@@ -12,8 +12,8 @@ from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from model.native.compiler import compiled, inlined
-from model.native.vectors import FLOATS, LANES, emit_fma, emit_prefetch, emit_splat
+from letterpress.model.native.compiler import compiled, inlined
+from letterpress.model.native.vectors import FLOATS, LANES, emit_fma, emit_prefetch, emit_splat
 
 VECTOR_BYTES = 4 * LANES
 _FEATURES = config.CPU_FEATURES if config.CPU_FEATURES is not None else binding.get_host_cpu_features().flatten()

@@ -10,9 +10,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from model.backends.passes import Batch
-from model.native.compiler import compiled, inlined
-from model.native.vectors import call
+from letterpress.model.backends.passes import Batch
+from letterpress.model.native.compiler import compiled, inlined
+from letterpress.model.native.vectors import call
 
 ARRIVALS, WAITED = 0, 1  # a member's counters: barriers reached, and nanoseconds spent off the fast path
 SPINS = 256  # before a waiting thread offers its core to others

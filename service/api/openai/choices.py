@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 
-from model.tokenizer import Tokenizer, letters_begun
-from service.api.served import Prompt
-from service.api.wire import Json
-from service.engine.logprobs import Prediction, Predictions
-from service.engine.sequence import Recipe, Sequence
+from letterpress.model.tokenizers.base import Tokenizer, letters_begun
+from letterpress.service.api.served import Prompt
+from letterpress.service.api.wire import Json
+from letterpress.service.engine.logprobs import Prediction, Predictions
+from letterpress.service.engine.sequence import Recipe, Sequence
 
 
 class Choice(ABC):

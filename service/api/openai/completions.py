@@ -4,13 +4,19 @@ import secrets
 import time
 from typing import Any, NamedTuple
 
-from service.api.fields import MOST_SAMPLES, stop_strings
-from service.api.generation import DEFAULT_MAX_TOKENS
-from service.api.openai.choices import ChatChoice, Choice, TextChoice
-from service.api.openai.schemas import ChatReply, ChatRequest, CompletionReply, CompletionRequest, SharedOptions
-from service.api.served import Served, seed_for
-from service.api.wire import Events, Json, Post
-from service.errors import InvalidRequest, Unsupported
+from letterpress.service.api.fields import MOST_SAMPLES, stop_strings
+from letterpress.service.api.generation import DEFAULT_MAX_TOKENS
+from letterpress.service.api.openai.choices import ChatChoice, Choice, TextChoice
+from letterpress.service.api.openai.schemas import (
+    ChatReply,
+    ChatRequest,
+    CompletionReply,
+    CompletionRequest,
+    SharedOptions,
+)
+from letterpress.service.api.served import Served, seed_for
+from letterpress.service.api.wire import Events, Json, Post
+from letterpress.service.errors import InvalidRequest, Unsupported
 
 
 class Form(NamedTuple):

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field
 
-from service.api.fields import (
+from letterpress.service.api.fields import (
     MOST_SAMPLES,
     Allowed,
     Body,

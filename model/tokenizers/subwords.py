@@ -6,14 +6,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from model.errors import LetterpressError
-from model.tokenizer import Tokenizer
+from letterpress.model.errors import LetterpressError
+from letterpress.model.tokenizers.base import Tokenizer
 
 MISSING_EXTRA = "GPT-2 models need the gpt2 extra: run pip install '.[gpt2]' in the Letterpress checkout"
 END_OF_TEXT = "<|endoftext|>"
 
 
 class SubwordTokenizer(Tokenizer):
+    unit = "subword"
+
     def __init__(self, library: Any, end: int | None) -> None:
         """`library` is a tokenizers.Tokenizer. Without a usable `end`, GPT-2's own token ends a text."""
         self._library = library

@@ -14,15 +14,24 @@ import safetensors
 import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from model.config import Architecture
-from model.errors import LetterpressError
-from model.files import make_folder, write_draft
-from model.subwords import SubwordTokenizer
-from model.tokenizer import LetterTokenizer, Tokenizer
+from letterpress.model.config import Architecture, SamplerName
+from letterpress.model.errors import LetterpressError
+from letterpress.model.storage.files import make_folder, write_draft
+from letterpress.model.tokenizers.base import Tokenizer
+from letterpress.model.tokenizers.letters import LetterTokenizer
+from letterpress.model.tokenizers.subwords import SubwordTokenizer
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
-SHIPPED = Path(__file__).parent.parent / "weights"
+SHIPPED = Path(__file__).parents[2] / "weights"
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """Request fields whose default belongs to the model."""
+
+    stride: int = 1
+    sampler: SamplerName = "cumulative"
 
 
 @dataclass
@@ -34,6 +43,7 @@ class Model:
     tensors: dict[str, np.ndarray]  # float32, named as in `Architecture.tensor_shapes`
     origin: dict[str, Any] = field(default_factory=dict)
     name: str = ""
+    defaults: Defaults = Defaults()
     checksum: str = field(init=False)  # SHA-256 of the tensors' bytes, in name order
 
     def __post_init__(self) -> None:

@@ -1,15 +1,12 @@
-"""Text to token ids and back."""
+"""Typed text in the letters that a model has."""
 
-import codecs
 import re
 import unicodedata
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
 
-from model.errors import LetterpressError
+from letterpress.model.errors import LetterpressError
 
 # Other ways to spell a letter, nearest first, beyond those that Unicode itself defines.
 LOOKALIKES = {
@@ -29,11 +26,6 @@ MOST_MARKS = 8  # accents on one letter; it bounds the cost of normalising
 MOST_NAMED = 8  # unknown letters in one message
 
 
-def letters_begun(piece: bytes) -> int:
-    """How many characters begin in these bytes of UTF-8."""
-    return sum(not 0x80 <= byte < 0xC0 for byte in piece)
-
-
 class UnknownLetters(LetterpressError):
     def __init__(self, positions: dict[str, int]) -> None:
         named = [f"{letter!r} at position {at}" for letter, at in islice(positions.items(), MOST_NAMED)]
@@ -50,65 +42,9 @@ class Spelling:
     skipped: list[str] = field(default_factory=list)
 
 
-class Tokenizer(ABC):
-    pieces: list[bytes]  # each token's UTF-8; a subword token may hold part of a character
-    start: int | None = None  # put before every text
-    end: int | None = None  # ends a sample, and is never part of its text
-
-    @abstractmethod
-    def encode(self, text: str) -> list[int]:
-        """The ids of text that `spell` has passed."""
-
-    @abstractmethod
-    def to_json(self) -> dict[str, Any]:
-        """What a model folder's config.json keeps."""
-
-    def spell(self, text: str, skip_unknown: bool = False) -> Spelling:
-        return Spelling(text)
-
-    def decode(self, tokens: Sequence[int]) -> str:
-        return self.utf8(tokens).decode(errors="replace")
-
-    def texts(self, tokens: Sequence[int]) -> list[str]:
-        """Each token's text. A character that is split belongs to the token that completes it."""
-        decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        return [decoder.decode(self.pieces[token]) for token in tokens]
-
-    def utf8(self, tokens: Sequence[int]) -> bytes:
-        return b"".join([self.pieces[token] for token in tokens])
-
-    def context(self, tokens: list[int]) -> list[int]:
-        """What the model reads for a prompt. It is never empty."""
-        if self.start is not None and tokens[:1] != [self.start]:
-            return [self.start, *tokens]
-        if tokens:
-            return tokens
-        if self.end is not None:
-            return [self.end]
-        return [next((self.pieces.index(blank) for blank in (b"\n", b" ") if blank in self.pieces), 0)]
-
-
-class LetterTokenizer(Tokenizer):
-    """One token a letter."""
-
-    def __init__(self, letters: Sequence[str], start: int | None = None, end: int | None = None) -> None:
-        self.letters, self.start, self.end = list(letters), start, end
-        self.ids = {letter: token for token, letter in enumerate(self.letters)}
-        if len(self.ids) != len(self.letters) or any(len(letter) != 1 for letter in self.letters):
-            raise LetterpressError("a letter vocabulary must hold single characters, each once")
-        if any(token is not None and not 0 <= token < len(self.letters) for token in (start, end)):
-            raise LetterpressError("the start and end tokens must be in the vocabulary")
-        self.pieces = [letter.encode() for letter in self.letters]
-        self._stranger = re.compile(f"[^{re.escape(''.join(self.letters))}]")
-
-    def encode(self, text: str) -> list[int]:
-        return list(map(self.ids.__getitem__, text))
-
-    def texts(self, tokens: Sequence[int]) -> list[str]:
-        return [self.letters[token] for token in tokens]
-
-    def to_json(self) -> dict[str, Any]:
-        return {"vocabulary": self.letters, "start_token": self.start, "end_token": self.end}
+class Alphabet:
+    def __init__(self, letters: Iterable[str]) -> None:
+        self._stranger = re.compile(f"[^{re.escape(''.join(letters))}]")
 
     def spell(self, text: str, skip_unknown: bool = False) -> Spelling:
         """Keep every letter the model has, and give the others their nearest form."""

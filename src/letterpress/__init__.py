@@ -1,0 +1,1 @@
+"""Letterpress: small GPTs, fast and repeatable."""
