@@ -17,6 +17,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from letterpress.model.config import Architecture, SamplerName
 from letterpress.model.errors import LetterpressError
 from letterpress.model.storage.files import make_folder, write_draft
+from letterpress.model.storage.fingerprint import fingerprint
 from letterpress.model.tokenizers.base import Tokenizer
 from letterpress.model.tokenizers.letters import LetterTokenizer
 from letterpress.model.tokenizers.subwords import SubwordTokenizer
@@ -66,8 +67,7 @@ class Model:
     @cached_property
     def fingerprint(self) -> str:
         """Equal for two models that give the same text."""
-        parts = (self.checksum, self.architecture, self.tokenizer.pieces, self.tokenizer.start, self.tokenizer.end)
-        return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+        return fingerprint(self.checksum, self.architecture, self.tokenizer)
 
 
 class Config(BaseModel):
