@@ -16,7 +16,7 @@ COPY src src
 COPY model model
 COPY service service
 COPY weights weights
-RUN pip install --constraint constraints.txt '.[gpt2]'
+RUN pip install --constraint constraints.txt .
 
 FROM ${BASE}
 COPY --from=build /opt/letterpress /opt/letterpress

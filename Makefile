@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 .PHONY: run test test-gpu lint bench
 
-run: .venv/has-gpt2
+run: .venv/has-run
 	$(BIN)/letterpress serve $(ARGS)
 
 test: .venv/has-test
@@ -23,5 +23,5 @@ bench: .venv/has-bench
 
 .venv/has-%: pyproject.toml constraints.txt
 	test -d .venv || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable '.[gpt2,$*]'
+	$(BIN)/pip install --constraint constraints.txt --editable '.$(if $(filter-out run,$*),[$*])'
 	touch $@
