@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from letterpress.model.config import NORM_EPSILON, Activation, Architecture
+from letterpress.model.config import Activation, Architecture
 
-# (block index, query, key, value) -> mixed values, each [batch, heads, time, head_size]
+# (block index, query, key, value) -> mixed values, each [batch, heads, time, head_size].
+# Keys and values may have fewer heads.
 Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 Dropout = Callable[[Tensor], Tensor]
 
@@ -18,12 +19,14 @@ ACTIVATIONS: Mapping[Activation, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,
     "gelu": functional.gelu,
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+    "silu": functional.silu,
 }
 
 
 def attend_to_the_past(block: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """softmax(query @ key.T / sqrt(head_size)) @ value, where no position sees a later one."""
-    return functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+    grouped = key.shape[1] < query.shape[1]
+    return functional.scaled_dot_product_attention(query, key, value, is_causal=True, enable_gqa=grouped)
 
 
 def keep_all(vectors: Tensor) -> Tensor:
@@ -35,36 +38,73 @@ def _table(rows: int, width: int) -> nn.Embedding:
     return nn.Embedding.from_pretrained(torch.zeros(rows, width), freeze=False)
 
 
+class RMSNorm(nn.RMSNorm):
+    """torch's, with the bias that some models add."""
+
+    def __init__(self, width: int, epsilon: float, bias: bool) -> None:
+        super().__init__(width, epsilon)
+        self.bias = nn.Parameter(torch.zeros(width)) if bias else None
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        normed = super().forward(hidden)
+        return normed if self.bias is None else normed + self.bias
+
+
+def _norm(shape: Architecture) -> nn.LayerNorm | RMSNorm:
+    kind = nn.LayerNorm if shape.norm == "layer" else RMSNorm
+    return kind(shape.width, shape.norm_epsilon, bias=shape.norm_bias)
+
+
+def with_rotary_positions(attend: Attend, positions: Tensor, shape: Architecture) -> Attend:
+    """First turn channels i and i + size / 2 of each query and key by position / base ** (2i / size)."""
+    exponents = torch.arange(0, shape.head_size, 2, dtype=torch.float64, device=positions.device) / shape.head_size
+    angles = positions[..., None, :, None] / shape.rotary_base**exponents  # float64, or late positions lose digits
+    cos, sin = angles.cos().float(), angles.sin().float()
+
+    def rotate(vectors: Tensor) -> Tensor:
+        first, second = vectors.chunk(2, dim=-1)
+        return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1).to(vectors.dtype)
+
+    return lambda block, query, key, value: attend(block, rotate(query), rotate(key), value)
+
+
 class Block(nn.Module):
     def __init__(self, shape: Architecture, index: int) -> None:
         super().__init__()
-        self.index, self.heads = index, shape.heads
-        self.attention_norm = nn.LayerNorm(shape.width, NORM_EPSILON, bias=shape.norm_bias)
-        self.query_key_value = nn.Linear(shape.width, 3 * shape.attention_width, shape.qkv_bias)
+        self.shape, self.index = shape, index
+        self.attention_norm = _norm(shape)
+        self.query_key_value = nn.Linear(shape.width, sum(shape.query_key_value_widths), shape.qkv_bias)
         self.attention_output = (
             nn.Linear(shape.attention_width, shape.width, shape.linear_bias)
             if shape.attention_output
             else nn.Identity()
         )
-        self.mlp_norm = nn.LayerNorm(shape.width, NORM_EPSILON, bias=shape.norm_bias)
+        self.mlp_norm = _norm(shape)
+        self.mlp_gate = nn.Linear(shape.width, shape.mlp_width, shape.linear_bias) if shape.gated_mlp else None
         self.mlp_expand = nn.Linear(shape.width, shape.mlp_width, shape.linear_bias)
         self.activate = ACTIVATIONS[shape.activation]
         self.mlp_contract = nn.Linear(shape.mlp_width, shape.width, shape.linear_bias)
 
     def forward(self, hidden: Tensor, attend: Attend, dropout: Dropout) -> Tensor:
         """[batch, time, width] -> [batch, time, width]"""
-        hidden_after_attention = hidden + dropout(self.attention(self.attention_norm(hidden), attend))
-        return hidden_after_attention + dropout(self.mlp(self.mlp_norm(hidden_after_attention)))
+        if self.shape.norm_place == "after":
+            hidden = self.attention_norm(hidden + dropout(self.attention(hidden, attend)))
+            return self.mlp_norm(hidden + dropout(self.mlp(hidden)))
+        hidden = hidden + dropout(self.attention(self.attention_norm(hidden), attend))
+        return hidden + dropout(self.mlp(self.mlp_norm(hidden)))
 
-    def attention(self, normed: Tensor, attend: Attend) -> Tensor:
-        projected = self.query_key_value(normed).unflatten(-1, (3, self.heads, -1))  # [batch, time, 3, heads, size]
-        query, key, value = (part.transpose(1, 2) for part in projected.unbind(2))  # [batch, heads, time, size]
+    def attention(self, inputs: Tensor, attend: Attend) -> Tensor:
+        shape = self.shape
+        projected = self.query_key_value(inputs).unflatten(-1, (-1, shape.head_size)).transpose(1, 2)
+        query, key, value = projected.split([shape.heads, shape.kv_heads, shape.kv_heads], dim=1)
         mixed = attend(self.index, query, key, value).transpose(1, 2).flatten(2)  # [batch, time, heads * size]
         return self.attention_output(mixed)  # [batch, time, width]
 
-    def mlp(self, normed: Tensor) -> Tensor:
-        expanded = self.activate(self.mlp_expand(normed))  # [batch, time, mlp_width]
-        return self.mlp_contract(expanded)  # [batch, time, width]
+    def mlp(self, inputs: Tensor) -> Tensor:
+        expanded = self.mlp_expand(inputs)  # [batch, time, mlp_width]
+        if self.mlp_gate is None:
+            return self.mlp_contract(self.activate(expanded))
+        return self.mlp_contract(self.activate(self.mlp_gate(inputs)) * expanded)
 
 
 class GPT(nn.Module):
@@ -72,9 +112,9 @@ class GPT(nn.Module):
         super().__init__()
         self.shape = shape
         self.token_table = _table(shape.vocabulary_size, shape.width)
-        self.position_table = _table(shape.window, shape.width)
+        self.position_table = _table(shape.window, shape.width) if shape.positions == "table" else None
         self.blocks = nn.ModuleList(Block(shape, index) for index in range(shape.blocks))
-        self.final_norm = nn.LayerNorm(shape.width, NORM_EPSILON, bias=shape.norm_bias)
+        self.final_norm = _norm(shape) if shape.final_norm else nn.Identity()
         self.head = nn.Linear(shape.width, shape.vocabulary_size, shape.head_bias)
         if shape.tied:
             self.head.weight = self.token_table.weight
@@ -88,7 +128,10 @@ class GPT(nn.Module):
         self, tokens: Tensor, positions: Tensor, attend: Attend, dropout: Dropout = keep_all
     ) -> list[Tensor]:
         """The vectors [batch, time, width] before the first block and after each."""
-        states = [self.token_table(tokens) + self.position_table(positions)]
+        if self.shape.positions == "rotary":
+            attend = with_rotary_positions(attend, positions, self.shape)
+        embedded = self.token_table(tokens)
+        states = [embedded if self.position_table is None else embedded + self.position_table(positions)]
         for block in self.blocks:
             states.append(block(states[-1], attend, dropout))
         return states

@@ -1,7 +1,9 @@
 """What this process may compute on."""
 
 import ctypes
+import mmap
 import os
+import resource
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -10,6 +12,9 @@ from letterpress.model.errors import LetterpressError
 
 if TYPE_CHECKING:
     import torch
+
+CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+UNLIMITED = 1 << 62  # cgroup v1 writes "no limit" as a number just under 2**63
 
 
 def prepare(choice: Device, threads: int | None) -> "torch.device":
@@ -43,18 +48,52 @@ def _has_cuda_driver() -> bool:
     return True
 
 
-def usable_cores(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
+def usable_cores(cgroups: Path = CGROUPS, membership: Path = MEMBERSHIP) -> int:
     """The cores in our affinity mask, or fewer under a CPU quota. torch and Numba both overlook the quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    own = Path(next((word[4:] for word in _words(membership) if word.startswith("0::/")), ""))
-    limits = [_words(cgroups / group / "cpu.max") for group in (own, *own.parents)]
-    limits.append(_words(cgroups / "cpu/cpu.cfs_quota_us") + _words(cgroups / "cpu/cpu.cfs_period_us"))  # cgroup v1
+    limits = [
+        _words(group / "cpu.max") or _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us")
+        for group in _our_groups("cpu", cgroups, membership)
+    ]
     quotas = [int(limit[0]) // int(limit[1]) for limit in limits if len(limit) == 2 and limit[0].isdigit()]
     return max(1, min([cores, *quotas]))
 
 
+def memory_limit(cgroups: Path = CGROUPS, membership: Path = MEMBERSHIP) -> int | None:
+    """The bytes at which our container, or a group around it, has its processes killed. None for no limit."""
+    limits = [
+        int(word)
+        for group in _our_groups("memory", cgroups, membership)
+        for word in _words(group / "memory.max") or _words(group / "memory.limit_in_bytes")
+        if word.isdigit()
+    ]
+    return min((limit for limit in limits if limit < UNLIMITED), default=None)
+
+
+def resident_bytes() -> int:
+    """The memory that this process holds. Where there is no /proc, the most that it has held."""
+    if pages := _words(Path("/proc/self/statm")):
+        return int(pages[1]) * mmap.PAGESIZE
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # macOS counts bytes
+
+
+def _our_groups(controller: str, cgroups: Path, membership: Path) -> list[Path]:
+    """The folders of our cgroup and of each one around it, in version 2's tree and in version 1's."""
+    groups = [cgroups, cgroups / controller]
+    for line in _text(membership).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            tree, own = cgroups / controller if controllers else cgroups, Path(path.lstrip("/"))
+            groups += [tree / group for group in (own, *own.parents)]
+    return groups
+
+
 def _words(path: Path) -> list[str]:
+    return _text(path).split()
+
+
+def _text(path: Path) -> str:
     try:
-        return path.read_text().split()
+        return path.read_text()
     except OSError:
-        return []
+        return ""

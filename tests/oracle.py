@@ -7,11 +7,13 @@ import numpy as np
 import torch
 from safetensors.numpy import load_file
 
+FORMAT_1 = {"norm": "layer", "norm_epsilon": 1e-5, "norm_place": "before", "positions": "table", "gated_mlp": False}
+
 
 class Oracle:
     def __init__(self, folder):
         config = json.loads((folder / "config.json").read_text())
-        self.shape, self.letters = config["architecture"], config.get("vocabulary")
+        self.shape, self.letters = FORMAT_1 | config["architecture"], config.get("vocabulary")
         self.start, self.end = config.get("start_token"), config.get("end_token")
         self.w = {name: array.astype(np.float64) for name, array in load_file(folder / "model.safetensors").items()}
         self.w.setdefault("head.weight", self.w["token_table.weight"])
@@ -21,28 +23,58 @@ class Oracle:
         return x @ self.w[f"{name}.weight"].T + self.w.get(f"{name}.bias", 0) if f"{name}.weight" in self.w else x
 
     def norm(self, name, x):
-        z = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
+        if f"{name}.weight" not in self.w:
+            return x
+        if self.shape["norm"] == "layer":
+            x = x - x.mean(-1, keepdims=True)
+        z = x / np.sqrt((x * x).mean(-1, keepdims=True) + self.shape["norm_epsilon"])
         return z * self.w[f"{name}.weight"] + self.w.get(f"{name}.bias", 0)
 
     def bend(self, x):
         if self.shape["activation"] == "relu":
             return np.maximum(x, 0)
+        if self.shape["activation"] == "silu":
+            return x * (1 + np.tanh(x / 2)) / 2
         if self.shape["activation"] == "gelu":
             return x * (1 + torch.erf(torch.from_numpy(x / math.sqrt(2))).numpy()) / 2
         return x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
 
+    def turn(self, x):
+        """Rotary positions, with the two halves of each of [heads, n, size] as complex numbers."""
+        if self.shape["positions"] != "rotary":
+            return x
+        n, half = x.shape[1], x.shape[2] // 2
+        speeds = 1 / self.shape["rotary_base"] ** (np.arange(half) / half)
+        z = (x[..., :half] + 1j * x[..., half:]) * np.exp(1j * np.outer(np.arange(n), speeds))
+        return np.concatenate([z.real, z.imag], -1)
+
+    def attend(self, b, x, attention):
+        n, heads, size = len(x), self.shape["heads"], self.shape["head_size"]
+        qkv = self.affine(f"{b}.query_key_value", x).reshape(n, -1, size).transpose(1, 0, 2)
+        q, (k, v) = qkv[:heads], np.split(qkv[heads:], 2)
+        partner = np.arange(heads) * len(k) // heads
+        products = self.turn(q) @ self.turn(k)[partner].transpose(0, 2, 1)
+        attention.append(softmax(np.where(np.tri(n), products / math.sqrt(size), -np.inf)))
+        return self.affine(f"{b}.attention_output", (attention[-1] @ v[partner]).transpose(1, 0, 2).reshape(n, -1))
+
+    def think(self, b, x):
+        wide = self.affine(f"{b}.mlp_expand", x)
+        wide = wide * self.bend(self.affine(f"{b}.mlp_gate", x)) if self.shape["gated_mlp"] else self.bend(wide)
+        return self.affine(f"{b}.mlp_contract", wide)
+
     def run(self, ids):
         """Every position's scores, the attention shares, and the vectors' lengths."""
-        n, heads = len(ids), self.shape["heads"]
-        x = self.w["token_table.weight"][ids] + self.w["position_table.weight"][:n]
+        x = self.w["token_table.weight"][ids]
+        if self.shape["positions"] == "table":
+            x = x + self.w["position_table.weight"][: len(ids)]
         attention, lengths = [], [np.linalg.norm(x, axis=1)]
         for b in (f"blocks.{index}" for index in range(self.shape["blocks"])):
-            qkv = self.affine(f"{b}.query_key_value", self.norm(f"{b}.attention_norm", x))
-            q, k, v = qkv.reshape(n, 3, heads, -1).transpose(1, 2, 0, 3)
-            attention.append(softmax(np.where(np.tri(n), q @ k.transpose(0, 2, 1) / math.sqrt(q.shape[2]), -np.inf)))
-            x = x + self.affine(f"{b}.attention_output", (attention[-1] @ v).transpose(1, 0, 2).reshape(n, -1))
-            wide = self.bend(self.affine(f"{b}.mlp_expand", self.norm(f"{b}.mlp_norm", x)))
-            x = x + self.affine(f"{b}.mlp_contract", wide)
+            if self.shape["norm_place"] == "before":
+                x = x + self.attend(b, self.norm(f"{b}.attention_norm", x), attention)
+                x = x + self.think(b, self.norm(f"{b}.mlp_norm", x))
+            else:
+                x = self.norm(f"{b}.attention_norm", x + self.attend(b, x, attention))
+                x = self.norm(f"{b}.mlp_norm", x + self.think(b, x))
             lengths.append(np.linalg.norm(x, axis=1))
         return self.affine("head", self.norm("final_norm", x)), np.array(attention), np.array(lengths)
 

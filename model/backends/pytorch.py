@@ -36,7 +36,7 @@ class TorchBackend(Backend):
             self.burst_positions *= GPU_BURST
         self._gpt = GPT.from_tensors(shape, tensors).to(device)
         self._packer, self._batch = Packer(shape), Batch.holding(max(PASS_CAPACITY, shape.window))
-        size = (2, shape.blocks, slots + 1, shape.heads, shape.window + 1, shape.head_size)
+        size = (2, shape.blocks, slots + 1, shape.kv_heads, shape.window + 1, shape.head_size)
         self._keys, self._values = torch.from_numpy(np.zeros(size, np.float32)).to(device)
         self._token_weights = np.zeros(padded(shape.vocabulary_size), np.float32)
 
@@ -95,6 +95,9 @@ class TorchBackend(Backend):
             self._keys[block, slots, :, positions] = key.transpose(1, 2)
             self._values[block, slots, :, positions] = value.transpose(1, 2)
             keys, values = (cache[block, slots[:, 0], :, :window] for cache in (self._keys, self._values))
+            if self.shape.kv_heads < self.shape.heads:
+                group = self.shape.heads // self.shape.kv_heads
+                keys, values = keys.repeat_interleave(group, dim=1), values.repeat_interleave(group, dim=1)
             if len(traced_positions):
                 shares = (query @ keys.mT * self.shape.head_size**-0.5).masked_fill(~visible, -torch.inf).softmax(-1)
                 attention = work.trace.attention[block]  # [head, query, key]
