@@ -5,7 +5,7 @@ the whole window under a mask. Padding reads token 0 and writes to a spare slot 
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -27,7 +27,7 @@ class TorchBackend(Backend):
     name = "torch"
 
     def __init__(
-        self, shape: Architecture, tensors: dict[str, np.ndarray], slots: int, threads: int, device: torch.device
+        self, shape: Architecture, tensors: Mapping[str, np.ndarray], slots: int, threads: int, device: torch.device
     ) -> None:
         super().__init__(shape, slots, threads)
         self.device = device.type

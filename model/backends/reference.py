@@ -8,6 +8,7 @@ import os
 import pickle
 import subprocess
 import sys
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -15,18 +16,18 @@ from letterpress.model.config import Architecture
 from letterpress.model.errors import LetterpressError
 
 
-def reference_logits(shape: Architecture, tensors: dict[str, np.ndarray], tokens: list[int]) -> np.ndarray:
+def reference_logits(shape: Architecture, tensors: Mapping[str, np.ndarray], tokens: list[int]) -> np.ndarray:
     if "torch" in sys.modules:
         return _compute(shape, tensors, tokens)
     command = [sys.executable, "-P", "-m", __name__]  # -P: the user's folder may have its own model.py
-    child = subprocess.run(command, input=pickle.dumps((shape, tensors, tokens)), capture_output=True)
+    child = subprocess.run(command, input=pickle.dumps((shape, dict(tensors), tokens)), capture_output=True)
     if child.returncode:
         cause = child.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"status {child.returncode}"
         raise LetterpressError(f"the start-up check could not run torch: {cause}")
     return pickle.loads(child.stdout)
 
 
-def _compute(shape: Architecture, tensors: dict[str, np.ndarray], tokens: list[int]) -> np.ndarray:
+def _compute(shape: Architecture, tensors: Mapping[str, np.ndarray], tokens: list[int]) -> np.ndarray:
     import torch
 
     from letterpress.model.gpt import GPT

@@ -31,7 +31,6 @@ def slot_bytes(shape: Architecture) -> int:
 def start_backend(
     model: Model, kind: BackendChoice, device: Device, slots: int, threads: int, cache_folder: Path
 ) -> Backend:
-    """The backend takes over the model's tensors, so that they are in memory once."""
     if kind == "kernel" and device == "cuda":
         raise LetterpressError("the kernel backend runs on a CPU only; use --backend torch with --device cuda")
     shape, chosen = model.architecture, choose_device("cpu" if kind == "kernel" else device)
@@ -39,7 +38,7 @@ def start_backend(
     backend: Backend
     with ThreadPoolExecutor(1) as pool, compile_cache(cache_folder, ENTRIES):
         if kind != "torch" and chosen == "cpu":
-            expected = pool.submit(reference_logits, shape, dict(model.tensors), tokens)
+            expected = pool.submit(reference_logits, shape, model.tensors, tokens)
             backend = KernelBackend(shape, model.tensors, slots, threads)
         else:
             from letterpress.model.backends.pytorch import TorchBackend
@@ -47,7 +46,6 @@ def start_backend(
             expected = pool.submit(reference_logits, shape, model.tensors, tokens)
             expected.result()  # before the threads are set, since it sets them too
             backend = TorchBackend(shape, model.tensors, slots, threads, prepare(chosen, threads))
-        model.tensors.clear()
         sampler.warm_up()
         check_backend(backend, tokens, expected.result)
     return backend

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from queue import SimpleQueue
 from typing import Any
 
@@ -30,7 +30,7 @@ Job = tuple[Weights, Cache, Work, Batch, Scratch]
 class KernelBackend(Backend):
     name, device = "kernel", "cpu"
 
-    def __init__(self, shape: Architecture, tensors: dict[str, np.ndarray], slots: int, threads: int) -> None:
+    def __init__(self, shape: Architecture, tensors: Mapping[str, np.ndarray], slots: int, threads: int) -> None:
         super().__init__(shape, slots, threads)
         self._parameters = shape.parameters
         self.has_short_bursts = self._parameters < SHARED_WEIGHTS

@@ -5,6 +5,7 @@ Every width is padded with zeros to whole vectors, and so is each attention head
 
 import math
 import mmap
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -107,13 +108,12 @@ class Scratch(NamedTuple):
         )
 
 
-def pack_weights(shape: Architecture, tensors: dict[str, np.ndarray]) -> Weights:
-    """Empties `tensors` as it goes, so that the weights are in memory once."""
+def pack_weights(shape: Architecture, tensors: Mapping[str, np.ndarray]) -> Weights:
     blocks = [f"blocks.{index}" for index in range(shape.blocks)]
 
     def take(name: str) -> tuple[np.ndarray, np.ndarray]:
-        weight = tensors.pop(f"{name}.weight")
-        return weight, tensors.pop(f"{name}.bias", np.zeros(len(weight), np.float32))
+        weight = tensors["token_table.weight" if name == "head" and shape.tied else f"{name}.weight"]
+        return weight, tensors.get(f"{name}.bias", np.zeros(len(weight), np.float32))
 
     def pad_heads(array: np.ndarray) -> np.ndarray:
         """[heads * head_size, ...] -> [heads * padded head_size, ...]"""
@@ -137,7 +137,6 @@ def pack_weights(shape: Architecture, tensors: dict[str, np.ndarray]) -> Weights
 
     tokens, positions = take("token_table")[0], take("position_table")[0]
     first_tables = _first_tables(tokens, positions, norms[0, :, : shape.width], projections[:3])
-    tensors.setdefault("head.weight", tokens)
     head = _linear([take("head")])
     return Weights(
         width=shape.width,
