@@ -13,47 +13,45 @@ from numba.extending import register_jitable
 
 from letterpress.model.backends.base import Result, Row, Trace
 from letterpress.model.config import Architecture
+from letterpress.model.native.addresses import record_at
 from letterpress.model.native.compiler import entry
-from letterpress.model.native.vectors import LANES, load, store
-from letterpress.model.sampling.distribution import pick, token_mask, weigh
-from letterpress.model.sampling.sampler import Sampling
+from letterpress.model.native.vectors import LANES, load, padded, store
+from letterpress.model.sampling.distribution import are_finite
+from letterpress.model.sampling.step import STATE, draw_token, note_token
 from letterpress.model.window import window_start
 
 register_jitable(window_start)
 
-# A row's progress. Token indices count from the start of `Row.tokens`.
-PROGRESS = np.dtype(
-    [
-        ("slot", "i8"),
-        ("offset", "i8"),  # of its tokens and draws in the flat arrays
-        ("length", "i8"),  # tokens so far
-        ("given", "i8"),  # tokens at the start
-        ("writes", "i8"),
-        ("end", "i8"),  # the row is finished when tokens[:end] are computed; the last one written is not
-        ("start", "i8"),  # of the window
-        ("computed", "i8"),  # the slot holds tokens[start:computed]
-        ("next_scored", "i8"),
-        ("logits_offset", "i8"),  # token i's logits go to work.logits[i + logits_offset]
-        ("keep_logits", "i8"),
-        ("stride", "i8"),
-        ("end_token", "i8"),
-        ("mask", "i8"),
-        ("top_k", "i8"),
-        ("temperature", "f8"),
-        ("top_p", "f8"),
-    ],
-    align=True,
-)
+
+class Progress(NamedTuple):
+    """How far a row has come. Token indices count from the start of `Row.tokens`."""
+
+    slot: int
+    stride: int
+    sampler: int  # the address of its state; 0 for a row that writes nothing
+    tokens_offset: int  # token i is work.tokens[tokens_offset + i]
+    logits_offset: int  # the logits after it go to work.logits[logits_offset + i]
+    keep_logits: int
+    given: int  # tokens at the start
+    length: int  # tokens so far
+    end: int  # the row is finished when tokens[:end] are computed; the last one written is not
+    computed: int  # the slot holds tokens[start:computed]
+    next_scored: int
+    start: int = 0  # of the window
+    ended: int = False
+    overflowed: int = False
+
+
+PROGRESS = np.dtype([(name, "i8") for name in Progress._fields], align=True)
 # One position of a pass.
 POSITION = np.dtype([("token", "i8"), ("position", "i8"), ("slot", "i8"), ("row", "i8")], align=True)
 
 
 class Work(NamedTuple):
     window: int
+    vocabulary_size: int
     rows: np.ndarray  # PROGRESS
     tokens: np.ndarray  # each row's tokens, with room for those to come
-    draws: np.ndarray  # beside the tokens that they decide
-    masks: np.ndarray  # [masks, padded vocabulary]; the first allows every token
     logits: np.ndarray  # [kept positions, padded vocabulary]
     traced_row: int  # -1 for none
     trace: Trace
@@ -74,58 +72,81 @@ class Packer:
     """Turns rows into `Work`, and finished work into results."""
 
     def __init__(self, shape: Architecture) -> None:
-        self._window = shape.window
-        self._masks = token_mask(shape.vocabulary_size)[None]
+        self._window, self._vocabulary_size = shape.window, shape.vocabulary_size
         self._no_trace = Trace(np.zeros((0, 0, 0, 0), np.float32), np.zeros((0, 0), np.float32))
         self._known = frozenset(range(shape.vocabulary_size))
 
     def pack(self, rows: Sequence[Row], slots: int) -> Work:
-        """Also checks the rows, because compiled code does not check an index."""
-        size = sum([len(row.tokens) + row.steps for row in rows])
-        tokens, draws = np.empty(size, np.int32), np.empty(size, np.float32)
-        progress, masks, offset, kept = [], [self._masks[0]], 0, 0
+        """The rows must outlive the work, which points to their samplers."""
+        tokens = np.empty(sum([len(row.tokens) + row.steps for row in rows]), np.int32)
+        progress, tokens_offset, kept = [], 0, 0
         traced_row, trace = -1, self._no_trace
         for index, row in enumerate(rows):
-            slot, given, cached, first_scored, keep_logits, stride, steps, sampler, row_trace = row
-            length = len(given)
-            if not (
-                0 <= slot < slots
-                and 0 <= cached <= first_scored <= length - (steps > 0)
-                and 1 <= stride <= self._window
-                and self._known.issuperset(given)
-            ):
+            if not self._is_in_range(row, slots):
                 raise ValueError("a row is out of range")
-            end = length + max(steps - 1, 0)
-            tokens[offset : offset + length] = given
-            if sampler:
-                draws[offset + length : offset + length + steps] = sampler.draws[:steps]
-            temperature, top_k, top_p, mask, end_tokens = sampler.sampling if sampler else Sampling()
-            end_token = end_tokens[0] if end_tokens else -1
-            if mask is not None:
-                masks.append(mask)
-            if row_trace is not None:
-                traced_row, trace = index, row_trace
+            length = len(row.tokens)
+            end = length + row.steps - 1 if row.steps else length
+            tokens[tokens_offset : tokens_offset + length] = row.tokens
             progress.append(
-                (slot, offset, length, length, steps > 0, end, 0, cached, first_scored, kept - first_scored)
-                + (keep_logits, stride, end_token, 0 if mask is None else len(masks) - 1, top_k, temperature, top_p)
+                Progress(
+                    slot=row.slot,
+                    stride=row.stride,
+                    sampler=row.sampler.address if row.sampler and row.steps else 0,
+                    tokens_offset=tokens_offset,
+                    logits_offset=kept - row.first_scored,
+                    keep_logits=row.keep_logits,
+                    given=length,
+                    length=length,
+                    end=end,
+                    computed=row.cached,
+                    next_scored=row.first_scored,
+                )
             )
-            offset += length + steps
-            kept += (end - first_scored) * keep_logits
-        all_masks = np.stack(masks) if len(masks) > 1 else self._masks
-        logits = np.empty((kept, all_masks.shape[1]), np.float32)
-        return Work(self._window, np.array(progress, PROGRESS), tokens, draws, all_masks, logits, traced_row, trace)
+            tokens_offset += length + row.steps
+            if row.keep_logits:
+                kept += end - row.first_scored
+            if row.trace is not None:
+                traced_row, trace = index, row.trace
+        return Work(
+            window=self._window,
+            vocabulary_size=self._vocabulary_size,
+            rows=np.fromiter(progress, PROGRESS, len(progress)),
+            tokens=tokens,
+            logits=np.empty((kept, padded(self._vocabulary_size)), np.float32),
+            traced_row=traced_row,
+            trace=trace,
+        )
+
+    def _is_in_range(self, row: Row, slots: int) -> bool:
+        """Compiled code does not check an index, so this does."""
+        sampler = row.sampler
+        can_write = not row.steps or (
+            sampler is not None
+            and 0 < row.steps <= sampler.tokens_left
+            and sampler.highest_token < self._vocabulary_size
+            and row.first_scored < len(row.tokens)
+        )
+        return (
+            can_write
+            and 0 <= row.slot < slots
+            and 0 <= row.cached <= row.first_scored <= len(row.tokens)
+            and 1 <= row.stride <= self._window
+            and self._known.issuperset(row.tokens)
+        )
 
     def results(self, rows: Sequence[Row], work: Work) -> list[Result]:
         results = []
-        for row, progress in zip(rows, work.rows.tolist(), strict=True):
-            _, offset, length, given, _, end, _, _, _, logits_offset = progress[:10]
-            written = work.tokens[offset + given : offset + length].tolist()
-            kept = work.logits[logits_offset + row.first_scored : logits_offset + end] if row.keep_logits else None
-            ended = False
-            if row.sampler and written:
-                row.sampler.draws = row.sampler.draws[len(written) :]
-                ended = written[-1] in row.sampler.sampling.end_tokens
-            results.append(Result(written, kept, ended))
+        for index, row in enumerate(rows):
+            progress, written, logits = work.rows[index], [], None
+            if row.sampler and row.steps:
+                offset = progress["tokens_offset"]
+                written = work.tokens[offset + len(row.tokens) : offset + progress["length"]].tolist()
+                row.sampler.tokens_left -= len(written)
+            if row.keep_logits:
+                offset = progress["logits_offset"]
+                logits = work.logits[offset + row.first_scored : offset + progress["end"]]
+            ended, overflowed = bool(progress["ended"]), bool(progress["overflowed"])
+            results.append(Result(written, logits, ended, overflowed))
         return results
 
 
@@ -138,7 +159,7 @@ def plan_pass(work: Work, batch: Batch) -> int:
         room = len(batch.positions)
         for index in range(len(work.rows)):
             row = work.rows[index]
-            if row.computed == row.end:
+            if row.computed == row.end or row.overflowed:
                 continue
             start = window_start(min(row.next_scored + 1, row.end), work.window, row.stride)
             if start != row.start:
@@ -147,7 +168,7 @@ def plan_pass(work: Work, batch: Batch) -> int:
             room -= stop - row.computed
             for at in range(row.next_scored, stop) if scored else range(row.computed, min(row.next_scored, stop)):
                 place = batch.positions[count]
-                place.token, place.position = work.tokens[row.offset + at], at - start
+                place.token, place.position = work.tokens[row.tokens_offset + at], at - start
                 place.slot, place.row = row.slot, index
                 count += 1
             if scored:
@@ -160,7 +181,7 @@ def plan_pass(work: Work, batch: Batch) -> int:
 def conclude_pass(work: Work, batch: Batch, logits: np.ndarray, weights: np.ndarray, rank: int, members: int) -> None:
     """Keep the logits that were asked for, and write each row's next token. Threads take turns by `rank`.
 
-    `logits` has a line for each scored position of the batch, and `weights` is scratch as long as one line.
+    `logits` has a line for each scored position of the batch, and is overwritten. `weights` is scratch, a line long.
     """
     first = batch.bounds[0]
     for line in range(rank, batch.bounds[1] - first, members):
@@ -170,10 +191,12 @@ def conclude_pass(work: Work, batch: Batch, logits: np.ndarray, weights: np.ndar
         if row.keep_logits:
             for token in range(0, len(weights), LANES):
                 store(work.logits[row.logits_offset + at], token, load(logits[line], token))
-        if at + 1 >= row.given and row.writes:
-            total = weigh(logits[line], work.masks[row.mask], row.temperature, row.top_k, row.top_p, weights)
-            token = pick(weights, total, work.draws[row.offset + at + 1])
-            work.tokens[row.offset + at + 1] = token
+        if not are_finite(logits[line]):
+            row.overflowed = True
+        elif row.sampler and at + 1 >= row.given:
+            state = record_at(row.sampler, STATE)
+            token, _ = draw_token(state, logits[line], work.vocabulary_size, weights)
+            work.tokens[row.tokens_offset + at + 1] = token
             row.length = at + 2
-            if token == row.end_token:
-                row.end = at + 1
+            if note_token(state, token):
+                row.ended, row.end = True, at + 1

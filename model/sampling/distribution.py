@@ -1,17 +1,20 @@
 """The distribution that a token is drawn from. Its arrays are padded to whole vectors."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
-from letterpress.model.native.compiler import compiled, entry
+from letterpress.model.native.compiler import compiled, constant, entry, inlined
 from letterpress.model.native.vectors import (
     LANES,
     exp2,
     lane_maximum,
     lane_sum,
     load,
+    load_up_to,
     maximum,
+    minimum,
     padded,
     splat,
     store,
@@ -19,118 +22,171 @@ from letterpress.model.native.vectors import (
 )
 
 LOG2_E = math.log2(math.e)
+LARGEST = float(np.finfo(np.float32).max)
+BY_COUNT, BY_WEIGHT = constant(False), constant(True)
+GROUP = 32  # logits that stand behind one maximum, in the search for top_k
 
 
-def token_mask(vocabulary_size: int, allowed: list[int] | None = None) -> np.ndarray:
-    """0 for a token that may be written, and minus infinity for the others and for the padding."""
+def token_mask(
+    vocabulary_size: int, allowed: list[int] | None = None, bias: Mapping[int, float] | None = None
+) -> np.ndarray:
+    """What is added to the logits: 0 or its bias for a token that may be written, and minus infinity for the rest."""
     mask = np.full(padded(vocabulary_size), -np.inf, np.float32)
     mask[slice(vocabulary_size) if allowed is None else allowed] = 0
+    if bias:
+        mask[list(bias)] += np.array(list(bias.values()), np.float32)
     return mask
 
 
 def log_softmax(logits: np.ndarray, vocabulary_size: int) -> np.ndarray:
     """[positions, padded vocabulary] logits -> [positions, vocabulary] log-probabilities, in place."""
-    _log_softmax(logits, token_mask(vocabulary_size), np.empty(logits.shape[1], np.float32))
+    _log_softmax(logits, vocabulary_size)
     return logits[:, :vocabulary_size]
 
 
 @entry
-def weigh(
-    logits: np.ndarray, mask: np.ndarray, temperature: float, top_k: int, top_p: float, weights: np.ndarray
-) -> float:
-    """Fill `weights` in proportion to each token's probability, and return their sum. The best token weighs 1."""
-    highest = splat(-np.inf)
-    for at in range(0, len(logits), LANES):
-        allowed_logits = load(logits, at) + load(mask, at)
-        store(weights, at, allowed_logits)
-        highest = maximum(highest, allowed_logits)
-    best = lane_maximum(highest)
+def _log_softmax(logits: np.ndarray, vocabulary_size: int) -> None:
+    for index in range(len(logits)):
+        line = logits[index]
+        mask_padding(line, vocabulary_size)
+        best, total = _highest(line), 0.0
+        for at in range(0, len(line), LANES):
+            total += lane_sum(exp2((load(line, at) - best) * LOG2_E))
+        log_total = np.log(total)
+        for at in range(0, len(line), LANES):
+            store(line, at, load(line, at) - best - log_total)
 
+
+@inlined
+def mask_padding(logits: np.ndarray, vocabulary_size: int) -> None:
+    for at in range(vocabulary_size // LANES * LANES, len(logits), LANES):
+        store(logits, at, load_up_to(logits, at, vocabulary_size, -np.inf))
+
+
+@inlined
+def add_mask(logits: np.ndarray, mask: np.ndarray) -> None:
+    for at in range(0, len(mask), LANES):
+        store(logits, at, load(logits, at) + load(mask, at))
+
+
+@inlined
+def are_finite(logits: np.ndarray) -> bool:
+    zeros = splat(0)
+    for at in range(0, len(logits), LANES):
+        zeros = zeros + load(logits, at) * 0  # NaN for an infinity too
+    return lane_sum(zeros) == 0
+
+
+@compiled
+def weigh(logits: np.ndarray, temperature: float, top_k: int, top_p: float, min_p: float, weights: np.ndarray) -> float:
+    """Fill `weights` in proportion to each token's probability, and return their sum. The best token weighs 1.
+
+    The settings apply in the order of the arguments, as in transformers.
+    """
+    best = _highest(logits)
     if temperature == 0:
-        winner = 0
-        while weights[winner] != best and winner < len(weights) - 1:
-            winner += 1
-        for at in range(0, len(logits), LANES):
-            store(weights, at, splat(0))
-        weights[winner] = 1
+        _keep_the_first(logits, best, weights)
         return 1.0
 
     sharpness = min(max(LOG2_E / temperature, 1e-30), 1e30)  # beyond these, float32 sees no difference
-    lowest = _cutoff(logits, mask, weights, False, top_k) if top_k else -np.inf
+    lowest = _kth_highest(logits, top_k, weights) if top_k else -LARGEST
     total = 0.0
     for at in range(0, len(logits), LANES):
-        allowed_logits = load(weights, at)
-        weight = where_less(allowed_logits, lowest, 0, exp2((allowed_logits - best) * sharpness))
+        some_logits = load(logits, at)
+        weight = where_less(some_logits, lowest, 0, exp2((some_logits - best) * sharpness))
         store(weights, at, weight)
         total += lane_sum(weight)
 
     if top_p < 1:
-        lowest = _cutoff(logits, mask, weights, True, max(top_p * total, 0.5))
+        lowest = _cutoff(logits, weights, BY_WEIGHT, max(top_p * total, 0.5), lowest)
+    if top_p < 1 or min_p > 0:
         total = 0.0
         for at in range(0, len(logits), LANES):
             weight = where_less(load(logits, at), lowest, 0, load(weights, at))
+            weight = where_less(weight, min_p, 0, weight)
             store(weights, at, weight)
             total += lane_sum(weight)
     return total
 
 
+@inlined
+def _highest(logits: np.ndarray) -> float:
+    highest = splat(-np.inf)
+    for at in range(0, len(logits), LANES):
+        highest = maximum(highest, load(logits, at))
+    return lane_maximum(highest)
+
+
+@inlined
+def _keep_the_first(logits: np.ndarray, best: float, weights: np.ndarray) -> None:
+    winner = 0
+    while winner < len(logits) - LANES and lane_maximum(load(logits, winner)) != best:
+        winner += LANES
+    while winner < len(logits) - 1 and logits[winner] != best:
+        winner += 1
+    for at in range(0, len(weights), LANES):
+        store(weights, at, splat(0))
+    weights[winner] = 1
+
+
 @compiled
-def _cutoff(logits: np.ndarray, mask: np.ndarray, weights: np.ndarray, by_weight: bool, wanted: float) -> float:
-    """The highest score such that the tokens that reach it count, or weigh, `wanted` or more.
+def _kth_highest(logits: np.ndarray, k: int, scratch: np.ndarray) -> float:
+    """The kth highest of the groups' maxima is a floor that few logits reach, so the search is among those few."""
+    group_count = len(logits) // (GROUP * LANES) * LANES
+    if group_count < 2 * k:
+        return _cutoff(logits, logits, BY_COUNT, float(k), -LARGEST)
+
+    maxima = scratch[:group_count]
+    for at in range(0, group_count, LANES):
+        store(maxima, at, load(logits, at))
+    for first in range(group_count, GROUP * group_count, group_count):
+        for at in range(0, group_count, LANES):
+            store(maxima, at, maximum(load(maxima, at), load(logits, first + at)))
+    floor = _cutoff(maxima, maxima, BY_COUNT, float(k), -LARGEST)
+
+    count = 0
+    for at in range(0, len(logits), LANES):
+        if lane_maximum(load(logits, at)) >= floor:
+            store(scratch, count, load(logits, at))
+            count += LANES
+    return _cutoff(scratch[:count], scratch[:count], BY_COUNT, float(k), floor)
+
+
+@compiled
+def _cutoff(logits: np.ndarray, weights: np.ndarray, by_weight: bool, wanted: float, floor: float) -> float:
+    """The highest logit such that the tokens that reach it count, or weigh, `wanted` or more; else `floor`.
 
     It bisects over float32's bit patterns, so it needs no sort and no memory, and ties stay.
+    Each sweep moves a bound on to the nearest logit, which more than halves the number of sweeps.
     """
-    low, high = -0x7F7FFFFF, 0x7F7FFFFF  # the finite floats, in order
+    low, high = _rank_of(floor), _rank_of(LARGEST)
     while low < high:
-        middle = (low + high + 1) >> 1
-        candidate, reached = _nth_float(middle), splat(0)
+        candidate = _float_of((low + high + 1) >> 1)
+        reached, least_above, greatest_below = splat(0), splat(np.inf), splat(-np.inf)
         for at in range(0, len(logits), LANES):
+            some_logits = load(logits, at)
             amount = load(weights, at) if by_weight else splat(1)
-            reached = reached + where_less(load(logits, at) + load(mask, at), candidate, 0, amount)
+            reached = reached + where_less(some_logits, candidate, 0, amount)
+            least_above = minimum(least_above, where_less(some_logits, candidate, np.inf, some_logits))
+            greatest_below = maximum(greatest_below, where_less(some_logits, candidate, some_logits, -np.inf))
         if lane_sum(reached) >= wanted:
-            low = middle
+            low = _rank_of(-lane_maximum(0 - least_above))
         else:
-            high = middle - 1
-    return _nth_float(low)
+            high = _rank_of(lane_maximum(greatest_below))
+    return _float_of(low)
 
 
-@compiled
-def _nth_float(rank: int) -> float:
+@inlined
+def _rank_of(number: float) -> int:
+    """A float32's place among them all, in order, with zero at 0."""
+    size = np.int64(np.float32(abs(number)).view(np.int32))
+    return size if number >= 0 else -size  # type: ignore[return-value]
+
+
+@inlined
+def _float_of(rank: int) -> float:
     size = np.int32(abs(rank)).view(np.float32)
     return size if rank >= 0 else -size  # type: ignore[return-value]
 
 
-@entry
-def pick(weights: np.ndarray, total: float, draw: float) -> int:
-    """The first token whose running total of probabilities reaches `draw`. One of weight zero never wins."""
-    wanted, before, running, first = draw * total, 0.0, 0.0, 0
-    for at in range(0, len(weights), LANES):  # find the vector, then the lane
-        weight = lane_sum(load(weights, at))
-        if weight > 0:
-            first, before = at, running
-            running += weight
-            if running >= wanted:
-                break
-    chosen, running = first, before
-    for token in range(first, first + LANES):
-        if weights[token] > 0:
-            chosen = token
-            running += weights[token]
-            if running >= wanted:
-                break
-    return chosen
-
-
-@entry
-def _log_softmax(logits: np.ndarray, mask: np.ndarray, weights: np.ndarray) -> None:
-    for index in range(len(logits)):
-        line, highest = logits[index], splat(-np.inf)
-        log_total = np.log(weigh(line, mask, 1.0, np.int64(0), 1.0, weights))  # type: ignore[arg-type]
-        for at in range(0, len(line), LANES):
-            highest = maximum(highest, load(line, at) + load(mask, at))
-        best = lane_maximum(highest)
-        for at in range(0, len(line), LANES):
-            store(line, at, load(line, at) - best - log_total)
-
-
-ENTRIES = (weigh, pick, _log_softmax)
+ENTRIES = (_log_softmax,)

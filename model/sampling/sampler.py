@@ -1,44 +1,108 @@
 """The one sampler: a request's settings, and the state that travels with each of its samples."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from letterpress.model.config import SamplerName
+from letterpress.model.native.addresses import span_of
 from letterpress.model.native.compiler import entry
 from letterpress.model.native.vectors import LANES
 from letterpress.model.sampling import distribution
-from letterpress.model.sampling.distribution import log_softmax, pick, token_mask, weigh
+from letterpress.model.sampling.distribution import log_softmax, token_mask
+from letterpress.model.sampling.generator import seed_generator
+from letterpress.model.sampling.step import SEEN, STATE, draw_token
+
+OBJECT_BYTES = 1024  # Python's own objects around a sampler's arrays
+SMALLEST_PENALTY, LARGEST_PENALTY = 1e-30, 1e30  # float32 holds these, and sees no difference beyond them
 
 
 class Sampling(NamedTuple):
     temperature: float = 1.0
     top_k: int = 0  # 0 keeps all
     top_p: float = 1.0
-    mask: np.ndarray | None = None  # from `token_mask`; None allows every token
+    mask: np.ndarray | None = None  # from `token_mask`: the allowed tokens and the logit bias
     end_tokens: tuple[int, ...] = ()  # writing one ends the sample
+    sampler: SamplerName = "cumulative"
+    logits_width: int = 0  # of the owner's model, if it had padding ids: torch.multinomial draws for those too
+    min_p: float = 0.0
+    min_tokens: int = 0  # before an end token may be written
+    repetition_penalty: float = 1.0
+    frequency_penalty: float = 0.0
+    presence_penalty: float = 0.0
+
+    @property
+    def has_penalties(self) -> bool:
+        return bool(self.repetition_penalty != 1 or self.frequency_penalty or self.presence_penalty)
 
 
 class Sampler:
-    """One sample's state. A backend advances it as it writes."""
+    """One sample's state. A backend finds it at `address`, and advances it in place as it writes."""
 
-    def __init__(self, sampling: Sampling, seed: int, max_tokens: int) -> None:
+    def __init__(self, sampling: Sampling, seed: int, max_tokens: int, context: Sequence[int] = ()) -> None:
+        """`context` is the prompt's tokens, which the repetition penalty covers."""
         self.sampling = sampling
-        self.draws = uniform_draws(seed, max_tokens)  # those not yet used
+        self.tokens_left = max_tokens
+        self.highest_token = 0  # that compiled code will use as an index
+        self._arrays: list[np.ndarray] = []  # that the state points to
+        self._memory = np.zeros(1, STATE)
+        self.address = _seed(self._memory, seed & 0xFFFFFFFF)
+
+        self._state = state = self._memory[0]
+        state["temperature"] = sampling.temperature
+        state["top_k"] = sampling.top_k
+        state["top_p"] = sampling.top_p
+        state["min_p"] = sampling.min_p
+        if sampling.sampler == "multinomial":
+            state["multinomial"] = True
+            state["logits_width"] = sampling.logits_width
+        if sampling.mask is not None:
+            self._attach("mask", sampling.mask, highest_token=len(sampling.mask) - LANES)
+        if sampling.end_tokens:
+            state["min_tokens"] = sampling.min_tokens
+            self._attach("end_tokens", np.array(sampling.end_tokens, np.int32), max(sampling.end_tokens))
+        if sampling.has_penalties:
+            self._start_penalties(context)
+
+    @staticmethod
+    def size_of(sampling: Sampling, max_tokens: int, context_length: int = 0) -> int:
+        """The bytes that one sample's sampler takes, apart from the arrays in `sampling`, which samples share."""
+        seen = context_length + max_tokens if sampling.has_penalties else 0
+        return OBJECT_BYTES + STATE.itemsize + seen * SEEN.itemsize
+
+    def draw(self, logits: np.ndarray) -> tuple[int, np.ndarray]:
+        """A token, and the probabilities that it was drawn from. This overwrites the logits."""
+        if self.highest_token >= len(logits):
+            raise ValueError("the sampler's tokens are out of range")
+        weights = np.empty_like(logits)
+        token, total = _draw(self._memory, logits, weights)
+        return token, np.divide(weights, total, dtype=np.float64)
+
+    def _start_penalties(self, context: Sequence[int]) -> None:
+        sampling, state = self.sampling, self._state
+        state["repetition_penalty"] = min(max(sampling.repetition_penalty, SMALLEST_PENALTY), LARGEST_PENALTY)
+        state["frequency_penalty"] = sampling.frequency_penalty
+        state["presence_penalty"] = sampling.presence_penalty
+        prompt_tokens = sorted(set(context)) if sampling.repetition_penalty != 1 else []
+        seen = np.zeros(len(prompt_tokens) + self.tokens_left, SEEN)
+        seen["token"][: len(prompt_tokens)] = prompt_tokens
+        state["seen_count"] = len(prompt_tokens)
+        self._attach("seen", seen, highest_token=max(prompt_tokens, default=0))
+
+    def _attach(self, field: str, array: np.ndarray, highest_token: int = 0) -> None:
+        self._arrays.append(array)
+        self._state[field] = span_of(array)
+        self.highest_token = max(self.highest_token, highest_token)
 
 
-def uniform_draws(seed: int, count: int) -> np.ndarray:
-    """The values of torch.rand(count, generator=torch.Generator().manual_seed(seed))."""
-    draws = np.empty(count, np.float32)
-    if count:
-        _fill_draws(seed & 0xFFFFFFFF, draws)
-    return draws
-
-
-def draw_one(logits: np.ndarray, mask: np.ndarray, sampling: Sampling, seed: int) -> tuple[int, np.ndarray]:
-    """The first token that a seed gives, and the probabilities that it was drawn from."""
-    weights = np.empty_like(logits)
-    total = weigh(logits, mask, sampling.temperature, sampling.top_k, sampling.top_p, weights)
-    return pick(weights, total, float(uniform_draws(seed, 1)[0])), weights.astype(np.float64) / total
+def draw_one(
+    logits: np.ndarray, mask: np.ndarray, sampling: Sampling, seed: int, context: Sequence[int] = ()
+) -> tuple[int, np.ndarray]:
+    """The first token that a seed gives, and the probabilities that it was drawn from. `mask` covers the padding."""
+    if not sampling.min_tokens and sampling.end_tokens:  # they cannot matter, and may be another vocabulary's
+        sampling = sampling._replace(end_tokens=())
+    return Sampler(sampling, seed, 1, context).draw(logits + mask)
 
 
 def warm_up() -> None:
@@ -49,10 +113,15 @@ def warm_up() -> None:
 
 
 @entry
-def _fill_draws(seed: int, draws: np.ndarray) -> None:
-    np.random.seed(seed)  # Numba's own Mersenne Twister, one a thread
-    for index in range(len(draws)):
-        draws[index] = np.random.randint(0, 1 << 24) / (1 << 24)
+def _seed(memory: np.ndarray, seed: int) -> int:
+    """Also returns the state's address, which costs Python a microsecond to find."""
+    seed_generator(memory[0].generator, seed)
+    return memory.ctypes.data
 
 
-ENTRIES = (_fill_draws, *distribution.ENTRIES)
+@entry
+def _draw(memory: np.ndarray, logits: np.ndarray, weights: np.ndarray) -> tuple[int, float]:
+    return draw_token(memory[0], logits, len(logits), weights)
+
+
+ENTRIES = (_seed, _draw, *distribution.ENTRIES)

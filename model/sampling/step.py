@@ -1,0 +1,91 @@
+"""One step of one sample, in compiled code: adjust the logits, weigh them, draw a token, and take note of it."""
+
+from typing import Any
+
+import numpy as np
+
+from letterpress.model.native.addresses import SPAN, array_in
+from letterpress.model.native.compiler import compiled, inlined
+from letterpress.model.sampling.distribution import LARGEST, add_mask, mask_padding, weigh
+from letterpress.model.sampling.generator import GENERATOR, draw_cumulative, draw_multinomial
+
+# The settings are `Sampling`'s.
+STATE = np.dtype(
+    [
+        ("temperature", "f8"),
+        ("top_k", "i8"),
+        ("top_p", "f8"),
+        ("min_p", "f8"),
+        ("mask", SPAN),  # float32
+        ("end_tokens", SPAN),  # int32
+        ("min_tokens", "i8"),
+        ("multinomial", "?"),
+        ("logits_width", "i8"),
+        ("repetition_penalty", "f4"),
+        ("frequency_penalty", "f4"),
+        ("presence_penalty", "f4"),
+        ("seen", SPAN),  # SEEN, with room for the tokens to come; empty without penalties
+        ("seen_count", "i8"),
+        ("written", "i8"),
+        ("generator", GENERATOR),
+    ],
+    align=True,
+)
+State = Any  # a record of that type
+
+# A token of the prompt or of the new text.
+SEEN = np.dtype([("token", "i4"), ("times_written", "i4")], align=True)
+
+
+@compiled
+def draw_token(state: State, logits: np.ndarray, vocabulary_size: int, weights: np.ndarray) -> tuple[int, float]:
+    """The next token, and the sum of the `weights` that it was drawn from. This overwrites the logits."""
+    mask_padding(logits, vocabulary_size)
+    add_mask(logits, array_in(state.mask, np.float32))
+    _penalise(state, logits)
+    if state.written < state.min_tokens:
+        for token in array_in(state.end_tokens, np.int32):
+            logits[token] = -np.inf
+
+    total = weigh(logits, state.temperature, state.top_k, state.top_p, state.min_p, weights)
+    if state.multinomial:
+        return draw_multinomial(state.generator, weights, max(state.logits_width, vocabulary_size)), total
+    return draw_cumulative(state.generator, weights, total), total
+
+
+@compiled
+def note_token(state: State, token: int) -> bool:
+    """Move the sample past a token that it wrote, and say whether that ends it."""
+    state.written += 1
+    for end_token in array_in(state.end_tokens, np.int32):
+        if token == end_token:
+            return True
+    if state.seen.length:
+        _count(state, token)
+    return False
+
+
+@inlined
+def _penalise(state: State, logits: np.ndarray) -> None:
+    """The repetition penalty is transformers', and covers the prompt. The other two are OpenAI's, and do not."""
+    seen = array_in(state.seen, SEEN)
+    for index in range(state.seen_count):
+        token, times = seen[index].token, np.float32(seen[index].times_written)
+        logit = logits[token]
+        if logit == -np.inf:
+            continue
+        logit = logit * state.repetition_penalty if logit < 0 else logit / state.repetition_penalty
+        if times:
+            logit = logit - state.frequency_penalty * times - state.presence_penalty
+        logits[token] = min(max(logit, -LARGEST), LARGEST)
+
+
+@inlined
+def _count(state: State, token: int) -> None:
+    seen = array_in(state.seen, SEEN)
+    index = 0
+    while index < state.seen_count and seen[index].token != token:
+        index += 1
+    seen[index].token = token
+    seen[index].times_written += 1
+    state.seen_count = max(state.seen_count, index + 1)
