@@ -1,7 +1,7 @@
 """The one sampler: a request's settings, and the state that travels with each of its samples."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,7 +45,7 @@ class Sampler:
         self.sampling = sampling
         self.tokens_left = max_tokens
         self.highest_token = 0  # that compiled code will use as an index
-        self._arrays: list[np.ndarray] = []  # that the state points to
+        self._arrays: dict[str, np.ndarray] = {}  # that the state points to, by field
         self._memory = np.zeros(1, STATE)
         self.address = _seed(self._memory, seed & 0xFFFFFFFF)
 
@@ -64,6 +64,13 @@ class Sampler:
             self._attach("end_tokens", np.array(sampling.end_tokens, np.int32), max(sampling.end_tokens))
         if sampling.has_penalties:
             self._start_penalties(context)
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        """A copy must point to its own arrays."""
+        vars(self).update(attributes)
+        self.address, self._state = self._memory.ctypes.data, self._memory[0]
+        for field, array in self._arrays.items():
+            self._state[field] = span_of(array)
 
     @staticmethod
     def size_of(sampling: Sampling, max_tokens: int, context_length: int = 0) -> int:
@@ -91,7 +98,7 @@ class Sampler:
         self._attach("seen", seen, highest_token=max(prompt_tokens, default=0))
 
     def _attach(self, field: str, array: np.ndarray, highest_token: int = 0) -> None:
-        self._arrays.append(array)
+        self._arrays[field] = array
         self._state[field] = span_of(array)
         self.highest_token = max(self.highest_token, highest_token)
 
