@@ -7,11 +7,13 @@ import torch
 
 from letterpress.model.config import Activation, AttentionScale
 from letterpress.model.errors import LetterpressError
-from letterpress.model.importing import hugging_face, layouts
+from letterpress.model.importing import layouts
 from letterpress.model.importing.assembling import Hidden, assemble
 from letterpress.model.importing.deciding import FLAGS, decide, first_guess, lowest_loss, questions
 from letterpress.model.importing.evidence import Evidence
-from letterpress.model.importing.reading import read_checkpoint
+from letterpress.model.importing.hugging_face.convert import read_hugging_face
+from letterpress.model.importing.hugging_face.files import FolderFiles
+from letterpress.model.importing.reading.checkpoint import read_checkpoint
 from letterpress.model.importing.recognising import Parts, recognise
 from letterpress.model.importing.vocabulary import Reading, readings
 from letterpress.model.storage.folder import Model, is_hugging_faces
@@ -35,10 +37,10 @@ def convert(path: Path, corpus: list[Path], vocab: Path | None, flags: Flags) ->
             raise LetterpressError(f"{path} is a folder; name the checkpoint file in it")
         if corpus or vocab or flags != Flags():
             raise LetterpressError("a Hugging Face folder records its vocabulary and settings; give only --out")
-        return hugging_face.read_folder(path)
+        return read_hugging_face(FolderFiles(path))
 
     checkpoint = read_checkpoint(path)
-    parts = recognise(checkpoint.tensors)
+    parts = recognise({name: torch.from_numpy(tensor) for name, tensor in checkpoint.tensors.items()})
     layout, window = layouts.identify(parts), _window(parts, checkpoint.records, flags.window)
     known, reasons = _known(parts, checkpoint.records, flags)
     asked = questions(parts, layout, known)

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from letterpress.model.errors import LetterpressError
-from letterpress.model.importing import hugging_face
-from letterpress.model.importing.reading import check_is_real
+from letterpress.model.importing.hugging_face.convert import MOST_PADDING
+from letterpress.model.importing.hugging_face.files import HubFiles
+from letterpress.model.importing.hugging_face.tokenizer import read_tokenizer
+from letterpress.model.importing.reading.checkpoint import check_is_real
 from letterpress.model.tokenizers.base import Tokenizer
 from letterpress.model.tokenizers.letters import LetterTokenizer
-from letterpress.model.tokenizers.subwords import SubwordTokenizer
+from letterpress.model.tokenizers.subwords import END_OF_TEXT, SubwordTokenizer
 from letterpress.model.training.corpus import lines_of, read_text
 
 VOCABULARY_KEYS = ("itos", "stoi", "char", "vocab", "letters", "idx", "encod", "decod", "c2i", "i2c", "to_i")
@@ -39,8 +41,8 @@ def readings(size: int, records: list[tuple[str, Any]], corpus: list[Path], voca
     text = read_text(corpus)
     given = _read_vocabulary(vocab) if vocab else _letters_in(records)
     if isinstance(given, Tokenizer) or (given is None and size in GPT2_SIZES):
-        tokenizer = given or hugging_face.gpt2_tokenizer()
-        if not 0 <= size - len(tokenizer.pieces) < hugging_face.MOST_PADDING:
+        tokenizer = given or read_tokenizer(HubFiles("openai-community/gpt2"), size)
+        if not 0 <= size - len(tokenizer.pieces) < MOST_PADDING:
             raise LetterpressError(f"{vocab} has {len(tokenizer.pieces):,} tokens, but the model has {size:,}")
         return [Reading(tokenizer, text, f"subwords, from {vocab or 'GPT-2'}")]
     if given is not None:
@@ -91,7 +93,9 @@ def _read_vocabulary(path: Path) -> list[str] | Tokenizer:
             f"{path} is damaged, or holds more than plain data; save the letters as a JSON list"
         ) from None
     if isinstance(content, dict) and isinstance(content.get("model"), dict):
-        return SubwordTokenizer.from_definition(content)
+        return SubwordTokenizer(
+            content, None, [token["id"] for token in content["added_tokens"] if token["content"] == END_OF_TEXT]
+        )
     entries = [*content.items()] if isinstance(content, dict) else []
     entries += [("vocab", item) for item in content] if isinstance(content, list | tuple) and len(content) < 4 else []
     letters = _letters(content) or _letters_in([(str(key).lower(), value) for key, value in entries])

@@ -25,13 +25,16 @@ FORMAT_1_FIELDS = (
 )
 
 
-def fingerprint(weights_checksum: str, architecture: Architecture, tokenizer: Tokenizer) -> str:
-    settings = ", ".join(f"{name}={value!r}" for name, value in stated_fields(architecture).items())
+def fingerprint(weights_checksum: str, architecture: Architecture, tokenizer: Tokenizer, padding_ids: int) -> str:
+    settings = ", ".join(f"{name}={value!r}" for name, value in _stated_fields(architecture).items())
     tokens = f"{tokenizer.pieces!r}, {tokenizer.start!r}, {tokenizer.end!r}"
-    return hashlib.sha256(f"({weights_checksum!r}, Architecture({settings}), {tokens})".encode()).hexdigest()[:16]
+    text = f"({weights_checksum!r}, Architecture({settings}), {tokens})"
+    beyond_format_1 = {"other_ends": tokenizer.ends[1:], "padding_ids": padding_ids}
+    text += "".join(f", {name}={value!r}" for name, value in beyond_format_1.items() if value)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def stated_fields(architecture: Architecture) -> dict[str, object]:
+def _stated_fields(architecture: Architecture) -> dict[str, object]:
     """Format 1's fields, then any other that is not at its default: adding a field changes no existing model."""
     fields = dataclasses.asdict(architecture)
     first = {name: fields.pop(name) for name in FORMAT_1_FIELDS}

@@ -4,84 +4,54 @@ import contextlib
 import dataclasses
 import hashlib
 import json
-from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
 import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from letterpress.model.config import Architecture, SamplerName
+from letterpress.model.config import Architecture
 from letterpress.model.errors import LetterpressError
-from letterpress.model.storage.files import make_folder, write_draft
-from letterpress.model.storage.fingerprint import fingerprint
+from letterpress.model.storage.files import make_folder, write_together
+from letterpress.model.storage.known_lines import KnownLines
+from letterpress.model.storage.model import Defaults, Model, Verification
+from letterpress.model.storage.tensors import LazyTensors, SafetensorsFile
 from letterpress.model.tokenizers.base import Tokenizer
+from letterpress.model.tokenizers.chat import ChatTemplate
 from letterpress.model.tokenizers.letters import LetterTokenizer
-from letterpress.model.tokenizers.subwords import SubwordTokenizer
+from letterpress.model.tokenizers.words import from_definition
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
+KNOWN_LINES = "known_lines"  # the one tensor that is not a weight
+EDITABLE = ("defaults", "origin")  # what the checksum leaves out
 SHIPPED = Path(__file__).parents[2] / "weights"
 
 
-@dataclass(frozen=True)
-class Defaults:
-    """Request fields whose default belongs to the model."""
-
-    stride: int = 1
-    sampler: SamplerName = "cumulative"
-
-
-@dataclass
-class Model:
-    """Everything that a model folder holds."""
-
-    architecture: Architecture
-    tokenizer: Tokenizer
-    tensors: dict[str, np.ndarray]  # float32, named as in `Architecture.tensor_shapes`
-    origin: dict[str, Any] = field(default_factory=dict)
-    name: str = ""
-    defaults: Defaults = Defaults()
-    checksum: str = field(init=False)  # SHA-256 of the tensors' bytes, in name order
-
-    def __post_init__(self) -> None:
-        if len(self.tokenizer.pieces) != self.architecture.vocabulary_size:
-            raise LetterpressError(
-                f"the vocabulary has {len(self.tokenizer.pieces):,} tokens "
-                f"and the weights have {self.architecture.vocabulary_size:,}"
-            )
-        shapes, digest = self.architecture.tensor_shapes(), hashlib.sha256()
-        for name in sorted(shapes.keys() | self.tensors.keys()):
-            tensor = self.tensors.get(name)
-            if tensor is None or tensor.shape != shapes.get(name) or tensor.dtype != np.float32:
-                raise LetterpressError(f"the tensor {name} does not fit the architecture")
-            if not np.isfinite(tensor).all():
-                raise LetterpressError(f"the tensor {name} holds NaN or infinity")
-            self.tensors[name] = np.ascontiguousarray(tensor)
-            digest.update(self.tensors[name].data)
-        self.checksum = digest.hexdigest()
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """Equal for two models that give the same text."""
-        return fingerprint(self.checksum, self.architecture, self.tokenizer)
-
-
 class Config(BaseModel):
-    """config.json."""
+    """config.json. Format 1 has some of these keys, with the same meanings."""
 
     model_config = ConfigDict(extra="forbid")
 
     format_version: int
     architecture: Architecture
+    defaults: Defaults = Defaults()
+    verification: Verification | None = None
     origin: dict[str, Any] = {}
+    padding_ids: int = 0
     start_token: int | None = None
     end_token: int | None = None
+    other_end_tokens: list[int] = []
+    chat_template: ChatTemplate | None = None
     vocabulary: list[str] = []
-    subwords: dict[str, Any] | None = None
+    subwords: dict[str, Any] | None = None  # a tokenizer.json, even one of whole words
+
+    def tokenizer(self) -> Tokenizer:
+        if not self.subwords:
+            return LetterTokenizer(self.vocabulary, self.start_token, self.end_token)
+        ends = [] if self.end_token is None else [self.end_token, *self.other_end_tokens]
+        return from_definition(self.subwords, self.start_token, ends, self.chat_template)
 
 
 def shipped_names() -> list[str]:
@@ -90,83 +60,124 @@ def shipped_names() -> list[str]:
 
 def is_hugging_faces(folder: Path) -> bool:
     """That format has files of the same names."""
-    with contextlib.suppress(OSError, ValueError, TypeError):
-        return "model_type" in json.loads((folder / CONFIG).read_bytes())
-    return False
+    return "model_type" in _config_keys(folder)
 
 
-def read_model(folder: Path) -> Model:
-    if not folder.is_dir():
-        raise LetterpressError(f"there is no model folder at {folder}")
-    try:
-        config = _read_config(folder)
-        tokenizer = (
-            SubwordTokenizer.from_definition(config.subwords, config.end_token)
-            if config.subwords
-            else LetterTokenizer(config.vocabulary, config.start_token, config.end_token)
-        )
-        # pread, since a memory map would change under us if the file were overwritten.
-        with safetensors.safe_open(folder / WEIGHTS, "np", backend="pread") as file:
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            checksum = (file.metadata() or {}).get("sha256")
-        model = Model(config.architecture, tokenizer, tensors, config.origin, folder.resolve().name)
-        if model.checksum != checksum:
-            raise LetterpressError(f"{WEIGHTS} does not match its checksum")
-    except Exception as error:  # safetensors and tokenizers raise plain Exceptions
-        raise LetterpressError(f"cannot read the model in {folder}: {_first_line(error)}") from error
-    return model
+def _config_keys(folder: Path) -> set[str]:
+    with contextlib.suppress(OSError, ValueError, AttributeError, RecursionError):
+        return set(json.loads((folder / CONFIG).read_bytes()).keys())
+    return set()
 
 
-def _read_config(folder: Path) -> Config:
-    try:
-        content = json.loads((folder / CONFIG).read_bytes())
-    except ValueError as error:
-        raise LetterpressError(f"{CONFIG} is not JSON ({error})") from error
-    if not isinstance(content, dict) or "format_version" not in content:
-        raise LetterpressError(f"{CONFIG} is not Letterpress's; `letterpress import` converts checkpoints")
-    if content["format_version"] != FORMAT_VERSION:
-        raise LetterpressError(f"its format version is {content['format_version']!r}, which needs a newer Letterpress")
-    return Config.model_validate(content)
-
-
-def _first_line(error: Exception) -> str:
+def cause_of(error: Exception) -> str:
+    """Why a model's files could not be read, in one line."""
+    if isinstance(error, PermissionError):
+        return f"this user may not read {error.filename}; as its owner, run chmod -R a+rX on the model's folder"
+    if isinstance(error, FileNotFoundError):
+        return f"there is no {error.filename}"
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         return f"{CONFIG}: {'.'.join(map(str, first['loc']))}: {first['msg']}"
-    if isinstance(error, safetensors.SafetensorError):
-        return f"{WEIGHTS} is damaged ({error})"
     return str(error).partition("\n")[0]
 
 
-def check_vacant(folder: Path) -> None:
-    """Refuse to write over a model, or over another program's files of the same names."""
+def read_model(folder: Path) -> Model:
+    """The weights are checked here one at a time, and stay on the disk until a backend asks for them."""
+    try:
+        if not folder.is_dir():
+            raise LetterpressError("there is no model folder of that name")
+        return _read_model(folder)
+    except Exception as error:  # a folder that is damaged, or half copied, can fail in any way
+        raise LetterpressError(f"cannot read the model in {folder}: {cause_of(error)}") from error
+
+
+def _read_model(folder: Path) -> Model:
+    content = (folder / CONFIG).read_bytes()
+    config, file = _parse_config(content), SafetensorsFile(folder / WEIGHTS)
+    readers = dict(file.tensors.readers)
+    known_lines = KnownLines(readers.pop(KNOWN_LINES)()) if KNOWN_LINES in readers else None
+    model = Model(
+        config.architecture,
+        config.tokenizer(),
+        LazyTensors(readers),
+        config.origin,
+        name=folder.resolve().name,
+        defaults=config.defaults,
+        verification=config.verification,
+        known_lines=known_lines,
+        padding_ids=config.padding_ids,
+    )
+    if model.checksum != file.metadata.get("sha256"):
+        raise LetterpressError(f"{WEIGHTS} does not match its checksum")
+    expected = _config_checksum(content, known_lines) if config.format_version > 1 else None
+    if file.metadata.get("config_sha256") != expected:
+        raise LetterpressError(
+            f"{CONFIG} does not match the checksum in {WEIGHTS}: it belongs to another model, "
+            f"or more than its {' and '.join(EDITABLE)} were edited"
+        )
+    return model
+
+
+def _parse_config(content: bytes) -> Config:
+    try:
+        keys = json.loads(content)
+    except ValueError as error:
+        raise LetterpressError(f"{CONFIG} is not JSON ({error})") from error
+    if not isinstance(keys, dict) or "format_version" not in keys:
+        raise LetterpressError(f"{CONFIG} is not Letterpress's; `letterpress import` converts checkpoints")
+    if keys["format_version"] not in range(1, FORMAT_VERSION + 1):
+        raise LetterpressError(f"its format version is {keys['format_version']!r}, which needs a newer Letterpress")
+    return Config.model_validate(keys)
+
+
+def _config_checksum(content: bytes, known_lines: KnownLines | None) -> str:
+    """Of the values and not their spelling, since an editor may indent them anew or write 10000.0 as 10000."""
+    fixed = {key: value for key, value in json.loads(content, parse_int=float).items() if key not in EDITABLE}
+    lines = b"" if known_lines is None else known_lines.digests.tobytes()
+    return hashlib.sha256(json.dumps(fixed, sort_keys=True).encode() + lines).hexdigest()
+
+
+def check_vacant(folder: Path, replace: bool = False) -> None:
+    """Refuse to write over a model unasked, and ever to write over another program's files of the same names."""
     if folder.exists() and not folder.is_dir():
-        raise LetterpressError(f"{folder} is a file; --out names a folder")
-    if (folder / CONFIG).exists() or (folder / WEIGHTS).exists():
+        raise LetterpressError(f"{folder} is a file; name a folder to write the model to")
+    present = [name for name in (CONFIG, WEIGHTS) if (folder / name).exists()]
+    for name in present:
+        if not _is_ours(folder, name):
+            raise LetterpressError(
+                f"{folder / name} is not part of a Letterpress model, so it will not be replaced; "
+                "move it, or choose another folder"
+            )
+    if present and not replace:
         raise LetterpressError(f"{folder} already holds a model; choose another --out, or replace it with --force")
 
 
+def _is_ours(folder: Path, name: str) -> bool:
+    if name == WEIGHTS:
+        with contextlib.suppress(LetterpressError):  # damaged weights are ours if the config is
+            return "sha256" in SafetensorsFile(folder / WEIGHTS).metadata
+    return {"format_version", "architecture"} <= _config_keys(folder)
+
+
 def write_model(model: Model, folder: Path, replace: bool = False) -> None:
-    """Write so that a crash at any point leaves no half-written file, and no config beside another model's weights."""
-    if not replace:
-        check_vacant(folder)
+    """An old model stays whole until both new files are. A reader that gets one file of each refuses the pair."""
     config = {
         "format_version": FORMAT_VERSION,
         "architecture": dataclasses.asdict(model.architecture),
+        "defaults": dataclasses.asdict(model.defaults),
+        "verification": model.verification,
         "origin": model.origin,
+        "padding_ids": model.padding_ids,
         **model.tokenizer.to_json(),
     }
-    make_folder(folder)
-    weights_draft = write_draft(folder / WEIGHTS, safetensors.numpy.save(model.tensors, {"sha256": model.checksum}))
-    config_draft = write_draft(folder / CONFIG, json.dumps(config, indent=1).encode() + b"\n")
-    if not _holds_same_kind(folder, Config.model_validate(config)):
-        (folder / CONFIG).unlink(missing_ok=True)
-    weights_draft.replace(folder / WEIGHTS)
-    config_draft.replace(folder / CONFIG)
-
-
-def _holds_same_kind(folder: Path, config: Config) -> bool:
+    content = json.dumps(config, indent=1).encode() + b"\n"
+    tensors = {name: np.ascontiguousarray(tensor) for name, tensor in model.tensors.items()}
+    if model.known_lines is not None:
+        tensors[KNOWN_LINES] = model.known_lines.digests
+    checksums = {"sha256": model.checksum, "config_sha256": _config_checksum(content, model.known_lines)}
     try:
-        return _read_config(folder).model_copy(update={"origin": config.origin}) == config
-    except (OSError, ValidationError, LetterpressError):
-        return False
+        check_vacant(folder, replace)
+        make_folder(folder)
+        write_together(folder, {WEIGHTS: safetensors.numpy.save(tensors, checksums), CONFIG: content})
+    except OSError as error:
+        raise LetterpressError(f"cannot write the model to {folder}: {error.strerror}") from error

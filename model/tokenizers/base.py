@@ -1,11 +1,16 @@
 """What the rest of Letterpress needs from any tokenizer."""
 
 import codecs
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from letterpress.model.errors import LetterpressError
 from letterpress.model.tokenizers.spelling import Spelling
+
+SPECIAL_NAME = re.compile(r"<[^\s<>]+>|\[[^\s\[\]]+\]")  # <unk>, <|endoftext|>, [PAD]
+UNKNOWN_NAME = re.compile(r"[<\[|]+(unk|unknown|oov)[>\]|]+", re.IGNORECASE)
 
 
 def letters_begun(piece: bytes) -> int:
@@ -15,15 +20,22 @@ def letters_begun(piece: bytes) -> int:
 
 class Tokenizer(ABC):
     unit: Literal["letter", "subword", "word"]  # what a token is
-    letters: list[str] | None = None  # each token's text, where the unit is a letter
-    pieces: list[bytes]  # each token's UTF-8; a subword token may hold part of a character
+    letters: list[str] | None = None  # each token's text, where the unit is a letter; a special token's is its name
+    # Each token's UTF-8 as it stands in running text. A word has its space, and a subword may hold part of a character.
+    pieces: list[bytes]
     start: int | None = None  # put before every text
-    end: int | None = None  # ends a sample, and is never part of its text
+    ends: tuple[int, ...] = ()  # each ends a sample, and is never part of its text
+    special: frozenset[int] = frozenset()  # tokens such as <unk>, whose piece is a name and not text
 
     @property
-    def ends(self) -> tuple[int, ...]:
-        """Every token that ends a sample."""
-        return () if self.end is None else (self.end,)
+    def end(self) -> int | None:
+        """The usual end token."""
+        return self.ends[0] if self.ends else None
+
+    @property
+    def reads_lines(self) -> bool:
+        """Whether the model learnt from separate lines, such as names, and never saw past a line's end."""
+        return False
 
     @abstractmethod
     def encode(self, text: str) -> list[int]:
@@ -36,7 +48,12 @@ class Tokenizer(ABC):
     def spell(self, text: str, skip_unknown: bool = False) -> Spelling:
         return Spelling(text)
 
+    def chat(self, messages: list[dict[str, str]]) -> list[int] | None:
+        """What the model reads before its next turn, with its start token if it has one. None without a template."""
+        return None
+
     def decode(self, tokens: Sequence[int]) -> str:
+        """The text that these tokens add to a prompt."""
         return self.utf8(tokens).decode(errors="replace")
 
     def texts(self, tokens: Sequence[int]) -> list[str]:
@@ -56,3 +73,7 @@ class Tokenizer(ABC):
         if self.end is not None:
             return [self.end]
         return [next((self.pieces.index(blank) for blank in (b"\n", b" ") if blank in self.pieces), 0)]
+
+    def _check_start_and_ends(self) -> None:
+        if any(token is not None and token not in range(len(self.pieces)) for token in (self.start, *self.ends)):
+            raise LetterpressError("the start and end tokens must be in the vocabulary")

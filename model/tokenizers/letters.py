@@ -1,11 +1,15 @@
-"""One token a letter."""
+"""One token a letter, with any special tokens such as <unk> among them."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from letterpress.model.errors import LetterpressError
-from letterpress.model.tokenizers.base import Tokenizer
+from letterpress.model.tokenizers.base import SPECIAL_NAME, UNKNOWN_NAME, Tokenizer
 from letterpress.model.tokenizers.spelling import Alphabet, Spelling
+
+
+def are_letters(tokens: Sequence[str]) -> bool:
+    return all(len(token) == 1 or SPECIAL_NAME.fullmatch(token) for token in tokens)
 
 
 class LetterTokenizer(Tokenizer):
@@ -13,17 +17,26 @@ class LetterTokenizer(Tokenizer):
     letters: list[str]
 
     def __init__(self, letters: Sequence[str], start: int | None = None, end: int | None = None) -> None:
-        self.letters, self.start, self.end = list(letters), start, end
+        self.letters, self.start, self.ends = list(letters), start, () if end is None else (end,)
         self.ids = {letter: token for token, letter in enumerate(self.letters)}
-        if len(self.ids) != len(self.letters) or any(len(letter) != 1 for letter in self.letters):
-            raise LetterpressError("a letter vocabulary must hold single characters, each once")
-        if any(token is not None and not 0 <= token < len(self.letters) for token in (start, end)):
-            raise LetterpressError("the start and end tokens must be in the vocabulary")
+        plain = [letter for letter in self.letters if len(letter) == 1]
+        if not plain or len(self.ids) != len(self.letters) or not are_letters(self.letters):
+            raise LetterpressError("a letter vocabulary must hold single characters or names like <unk>, each once")
         self.pieces = [letter.encode() for letter in self.letters]
-        self._alphabet = Alphabet(self.letters)
+        self.special = frozenset(token for letter, token in self.ids.items() if len(letter) > 1)
+        self._unknown = next(filter(UNKNOWN_NAME.fullmatch, self.letters), None)
+        self._alphabet = Alphabet(plain)
+        self._check_start_and_ends()
+
+    @property
+    def reads_lines(self) -> bool:
+        return self.start is not None and self.letters[self.start] == "\n"
 
     def encode(self, text: str) -> list[int]:
-        return list(map(self.ids.__getitem__, text))
+        if self._unknown is None:
+            return list(map(self.ids.__getitem__, text))
+        unknown = self.ids[self._unknown]
+        return [self.ids.get(letter, unknown) for letter in text]
 
     def texts(self, tokens: Sequence[int]) -> list[str]:
         return [self.letters[token] for token in tokens]
@@ -32,4 +45,7 @@ class LetterTokenizer(Tokenizer):
         return {"vocabulary": self.letters, "start_token": self.start, "end_token": self.end}
 
     def spell(self, text: str, skip_unknown: bool = False) -> Spelling:
-        return self._alphabet.spell(text, skip_unknown)
+        if self._unknown is None or skip_unknown:
+            return self._alphabet.spell(text, skip_unknown)
+        # The model was trained to read any other letter as this token, which `encode` will give it.
+        return Spelling(text, {letter: self._unknown for letter in dict.fromkeys(text) if letter not in self.ids})

@@ -1,73 +1,101 @@
-"""GPT-2's byte-level subword tokens. Needs the `gpt2` extra."""
+"""Any tokenizer.json, run by the tokenizers library."""
 
-import contextlib
+import dataclasses
 import json
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+import string
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Literal
 
 from letterpress.model.errors import LetterpressError
 from letterpress.model.tokenizers.base import Tokenizer
+from letterpress.model.tokenizers.chat import ChatTemplate
+from letterpress.model.tokenizers.pieces import has_step, pieces_of
+from letterpress.model.tokenizers.spelling import Alphabet, Spelling
 
-MISSING_EXTRA = "GPT-2 models need the gpt2 extra: run pip install '.[gpt2]' in the Letterpress checkout"
 END_OF_TEXT = "<|endoftext|>"
+LONG_TEXT = 1000  # characters
+
+
+def load_library(definition: dict[str, Any]) -> Any:
+    """The tokenizers.Tokenizer for the content of a tokenizer.json, set to give all of a text's tokens every time."""
+    import tokenizers  # a letter model never loads it
+
+    try:
+        library = tokenizers.Tokenizer.from_str(json.dumps(definition))
+    except Exception as error:  # the library raises plain Exceptions
+        raise LetterpressError(f"the tokenizer is damaged: {error}") from error
+    library.no_padding()
+    library.no_truncation()
+    if getattr(library.model, "dropout", None):
+        library.model.dropout = None
+    return library
+
+
+def wrapping_tokens(library: Any) -> tuple[int | None, int | None]:
+    """The tokens that the tokenizer puts before every text and after it, if it does."""
+    from tokenizers import Tokenizer, models
+
+    if library.post_processor is None:
+        return None, None
+    one_word = Tokenizer(models.WordLevel({"word": 0}))
+    one_word.post_processor = library.post_processor
+    wrapped = one_word.encode("word")
+    place = wrapped.special_tokens_mask.index(0)
+    before, after = wrapped.ids[:place], wrapped.ids[place + 1 :]
+    if len(before) > 1:
+        raise LetterpressError(f"the tokenizer puts {len(before)} tokens before every text; Letterpress serves one")
+    return next(iter(before), None), next(iter(after), None)
 
 
 class SubwordTokenizer(Tokenizer):
-    unit = "subword"
+    unit: Literal["subword", "word"] = "subword"
 
-    def __init__(self, library: Any, end: int | None) -> None:
-        """`library` is a tokenizers.Tokenizer. Without a usable `end`, GPT-2's own token ends a text."""
-        self._library = library
-        library.no_padding()
-        library.no_truncation()
-        added = {token: word.content.encode() for token, word in library.get_added_tokens_decoder().items()}
-        byte_of = _byte_alphabet()
-        self.pieces = [
-            added.get(token) or bytes(byte_of[symbol] for symbol in library.id_to_token(token))
-            for token in range(library.get_vocab_size())
-        ]
-        self.end = end if end in range(len(self.pieces)) else library.token_to_id(END_OF_TEXT)
+    def __init__(
+        self,
+        definition: dict[str, Any],
+        start: int | None = None,
+        ends: Sequence[int] = (),
+        chat_template: ChatTemplate | None = None,
+    ) -> None:
+        """`definition` is the content of a tokenizer.json."""
+        self._library = load_library(definition)
+        self.start, self.ends, self._chat_template = start, tuple(ends), chat_template
+        self.pieces = pieces_of(self._library, definition)
+        self.special = frozenset(
+            token for token, added in self._library.get_added_tokens_decoder().items() if added.special
+        )
+        model = definition["model"]
+        self._unknown: int | None = model.get("unk_id", self._library.token_to_id(model.get("unk_token") or ""))
+        self._reads_bytes = model.get("byte_fallback") or has_step(definition, "ByteLevel")
+        self._check_start_and_ends()
 
-    @classmethod
-    def from_definition(cls, definition: dict[str, Any], end: int | None = None) -> "SubwordTokenizer":
-        """From the content of a tokenizer.json."""
-        with _library() as tokenizers:
-            if "ByteLevel" not in json.dumps(definition["pre_tokenizer"]):
-                raise ValueError("it is not byte-level")
-            return cls(tokenizers.Tokenizer.from_str(json.dumps(definition)), end)
+    def spell(self, text: str, skip_unknown: bool = False) -> Spelling:
+        if self._reads_bytes or self._unknown is not None:
+            return Spelling(text)
+        return self._alphabet.spell(text, skip_unknown)  # the library would drop other letters and say nothing
 
-    @classmethod
-    def from_merges(cls, vocabulary: Path, merges: Path, added: list[str], end: int | None) -> "SubwordTokenizer":
-        with _library() as tokenizers:
-            library = tokenizers.Tokenizer(tokenizers.models.BPE.from_file(str(vocabulary), str(merges)))
-            library.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-            library.add_special_tokens([END_OF_TEXT] * (library.token_to_id(END_OF_TEXT) is not None) + added)
-            return cls(library, end)
+    @cached_property
+    def _alphabet(self) -> Alphabet:
+        letters = set(b"".join(self.pieces).decode(errors="ignore"))
+        return Alphabet(letters | set(string.whitespace))  # what it does with spaces is the tokenizer's own affair
 
     def encode(self, text: str) -> list[int]:
-        if len(text) < 1000:
-            return self._library.encode(text, add_special_tokens=False).ids
-        return self._library.encode_batch_fast([text], add_special_tokens=False)[0].ids  # this one releases the GIL
+        try:
+            if len(text) < LONG_TEXT:
+                return self._library.encode(text, add_special_tokens=False).ids
+            return self._library.encode_batch_fast([text], add_special_tokens=False)[0].ids  # it releases the GIL
+        except Exception as error:
+            raise LetterpressError(f"the model's tokenizer cannot read the text: {error}") from error
+
+    def chat(self, messages: list[dict[str, str]]) -> list[int] | None:
+        return None if self._chat_template is None else self.encode(self._chat_template.render(messages))
 
     def to_json(self) -> dict[str, Any]:
-        return {"subwords": json.loads(self._library.to_str()), "end_token": self.end}
-
-
-@contextlib.contextmanager
-def _library() -> Iterator[Any]:
-    try:
-        import tokenizers
-    except ImportError:
-        raise LetterpressError(MISSING_EXTRA) from None
-    try:
-        yield tokenizers
-    except Exception as error:  # the library raises plain Exceptions
-        raise LetterpressError(f"the tokenizer is not of GPT-2's kind, or is damaged: {error}") from error
-
-
-def _byte_alphabet() -> dict[str, int]:
-    """GPT-2 writes a visible Latin-1 byte as itself, and the other bytes as U+0100 onwards."""
-    visible = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
-    hidden = [byte for byte in range(256) if byte not in visible]
-    return {chr(byte): byte for byte in visible} | {chr(256 + rank): byte for rank, byte in enumerate(hidden)}
+        return {
+            "start_token": self.start,
+            "end_token": self.end,
+            "other_end_tokens": list(self.ends[1:]),
+            "chat_template": self._chat_template and dataclasses.asdict(self._chat_template),
+            "subwords": json.loads(self._library.to_str()),
+        }

@@ -32,8 +32,7 @@ def import_checkpoint(
     from letterpress.model.importing.convert import Flags, convert
     from letterpress.model.storage.folder import check_vacant, write_model
 
-    if not force:
-        check_vacant(out)
+    check_vacant(out, replace=force)
     prepare("cpu", None)
     model = convert(checkpoint, corpus or [], vocab, Flags(heads, activation, attention_scale, lines, window))
     model.origin["command"] = shlex.join(["letterpress", *sys.argv[1:]])

@@ -1,17 +1,25 @@
+import dataclasses
 import json
 import os
 import shutil
+import subprocess
+import sys
+import tracemalloc
 from pathlib import Path
 
+import numpy as np
 import pytest
+import safetensors.numpy
 
 from letterpress.model.errors import LetterpressError
 from letterpress.model.gpt import GPT
 from letterpress.model.hardware import usable_cores
 from letterpress.model.storage.folder import read_model, write_model
+from letterpress.model.storage.known_lines import KnownLines
 from letterpress.model.storage.locating import open_model
+from letterpress.model.storage.model import Defaults
 from letterpress.model.training.recipe import make_recipe
-from tests.harness import STORY
+from tests.harness import LETTERS, SHAKESPEARE, STORY, random_model
 from tests.oracle import Oracle
 
 
@@ -38,6 +46,91 @@ def test_a_folder_of_format_1_opens_whole():
     model = read_model(folder)
     assert (model.tokenizer.letters, model.tokenizer.end, model.architecture.window) == (list("\nabc"), 0, 5)
     assert all((tensor == Oracle(folder).w[name]).all() for name, tensor in model.tensors.items())
+    assert (model.defaults, model.verification, model.known_lines) == (Defaults(1, "cumulative"), None, None)
+    assert (model.fingerprint, read_model(STORY).fingerprint) == ("9fc4a22f4fd3aa36", "83f2f2e4311b43ef")
+
+
+@pytest.mark.parametrize("change", [{"norm": "rms"}, {"norm_epsilon": 1e-6}, {"norm_place": "after"}])
+def test_a_setting_that_the_tensors_do_not_show_changes_the_fingerprint(odd_folder, change):
+    model = read_model(odd_folder)
+    other = dataclasses.replace(model, architecture=dataclasses.replace(model.architecture, **change))
+    assert other.fingerprint != model.fingerprint
+
+
+def test_a_folder_keeps_all_that_a_model_has(odd_folder):
+    facts = {"defaults": Defaults(4, "multinomial"), "verification": "corpus", "padding_ids": 9}
+    lines = KnownLines.of(["ada", "zoe\u0308 ", "ada"])
+    write_model(dataclasses.replace(read_model(odd_folder), known_lines=lines, **facts), Path("out"))
+    model = read_model(Path("out"))
+    assert {name: getattr(model, name) for name in facts} == facts and model.logits_width == 23 + 9
+    assert [line in model.known_lines for line in ("ada", "zo\u00eb", "ad", "")] == [True, True, False, False]
+    assert len(model.known_lines) == 2
+
+
+def test_the_owner_may_edit_the_defaults_and_save_the_config_in_another_style(odd_folder):
+    config = shutil.copytree(odd_folder, Path("out")) / "config.json"
+    content = json.loads(config.read_text().replace("10000.0", "10000")) | {"defaults": {"stride": 9}, "origin": {}}
+    config.write_text(json.dumps(content, sort_keys=True, indent=4), encoding="utf-8-sig", newline="\r\n")
+    assert read_model(Path("out")).defaults == Defaults(stride=9)
+
+
+def test_weights_are_read_one_at_a_time():
+    folder = random_model(Path("big"), blocks=8, width=240)
+    tracemalloc.start()
+    try:
+        largest = max(tensor.nbytes for tensor in read_model(folder).tensors.values())
+        assert tracemalloc.get_traced_memory()[1] < 3 * largest < (folder / "model.safetensors").stat().st_size / 5
+    finally:
+        tracemalloc.stop()
+
+
+def test_an_open_model_outlives_a_replacement_and_notices_an_overwrite(odd_folder):
+    folder = shutil.copytree(odd_folder, Path("out"))
+    model = read_model(folder)
+    write_model(read_model(STORY), folder, replace=True)
+    assert (model.tensors["head.bias"] == Oracle(odd_folder).w["head.bias"]).all()
+    model = read_model(folder)
+    shutil.copyfile(SHAKESPEARE / "model.safetensors", folder / "model.safetensors")
+    with pytest.raises(LetterpressError, match="overwritten"):
+        model.tensors["head.bias"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("config.json", b'{"learning_rate": 0.1}'),
+        ("config.json", b"// my notes"),
+        ("model.safetensors", safetensors.numpy.save({"mine": np.ones(3)})),
+    ],
+    ids=["config", "not JSON", "weights"],
+)
+def test_a_users_own_files_are_never_replaced(odd_folder, tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(LetterpressError, match=f"{name} is not part of a Letterpress model"):
+        write_model(read_model(odd_folder), tmp_path, replace=True)
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [content]
+
+
+def test_a_killed_write_leaves_the_old_model_and_the_next_clears_its_draft(odd_folder):
+    folder = shutil.copytree(odd_folder, Path("out"))
+    script = (
+        "import os, pathlib; from letterpress.model.storage import files; os.fsync = os._exit;"
+        "files.write_together(pathlib.Path('out'), {'model.safetensors': b'new', 'config.json': b'new'})"
+    )
+    subprocess.run([sys.executable, "-c", script])
+    assert read_model(folder).fingerprint == read_model(odd_folder).fingerprint
+    assert (folder / "model.safetensors.partial").exists()
+    write_model(read_model(STORY), folder, replace=True)
+    assert sorted(path.name for path in folder.iterdir()) == ["config.json", "model.safetensors"]
+
+
+def test_an_unreadable_file_gets_its_remedy(odd_folder, monkeypatch):
+    def refuse(path, flags):  # root can read a file of any mode
+        raise PermissionError(13, "Permission denied", str(path))
+
+    monkeypatch.setattr(os, "open", refuse)
+    with pytest.raises(LetterpressError, match=r"model.safetensors; .*chmod -R a\+rX"):
+        open_model(str(odd_folder))
 
 
 def test_others_can_read_it_and_it_is_not_replaced_unasked(odd_folder, tmp_path):
@@ -60,7 +153,7 @@ def test_others_can_read_it_and_it_is_not_replaced_unasked(odd_folder, tmp_path)
 def test_a_failed_write_leaves_the_old_model(odd_folder, tmp_path, monkeypatch):
     folder = shutil.copytree(odd_folder, tmp_path / "out")
     monkeypatch.setattr(os, "fsync", lambda file: os.close(-1))
-    with pytest.raises(OSError):
+    with pytest.raises(LetterpressError, match="cannot write the model to .*out"):
         write_model(read_model(STORY), folder, replace=True)
     assert read_model(folder).fingerprint == read_model(odd_folder).fingerprint
     assert len(list(folder.iterdir())) == 2
@@ -70,6 +163,10 @@ def edited(**changes):
     return lambda content: json.dumps(json.loads(content) | changes).encode()
 
 
+def other_heads(content):
+    return content.replace(b'heads": 3', b'heads": 9').replace(b'"head_size": 6', b'"head_size": 2')
+
+
 @pytest.mark.parametrize(
     ("name", "damage", "message"),
     [
@@ -77,7 +174,15 @@ def edited(**changes):
         ("model.safetensors", lambda content: content[:-4] + bytes(4), "checksum"),
         ("config.json", lambda content: content[:50], "not JSON"),
         ("config.json", lambda content: b"[]", "not Letterpress's"),
-        ("config.json", edited(format_version=2), "newer Letterpress"),
+        ("config.json", edited(format_version=3), "newer Letterpress"),
+        ("config.json", edited(format_version=1), "checksum"),
+        ("config.json", edited(vocabulary=list(LETTERS[::-1])), "checksum"),
+        ("config.json", other_heads, "checksum"),
+        ("config.json", edited(defaults={"stride": 10}), "stride must be from 1 to 9"),
+        ("config.json", edited(defaults={"sampler": "greedy"}), "defaults.sampler"),
+        ("config.json", edited(defaults={"strides": 2}), "defaults.strides"),
+        ("model.safetensors", lambda content: b"", "damaged"),
+        ("model.safetensors", lambda content: content[:300], "damaged"),
         ("config.json", edited(vocabulary=["a", "b"]), "2 tokens and the weights have 23"),
         ("config.json", edited(architecture={}), "architecture.vocabulary_size"),
     ],

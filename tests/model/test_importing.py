@@ -164,7 +164,7 @@ def test_no_tensor_is_ignored_or_trusted(name, tensor, message):
         (b"", "empty"),
         (b"just some text", "neither"),
         (safetensors.torch.save({"a": torch.ones(9, 9)})[:-9], "truncated"),
-        (torch.nn.Sequential(torch.nn.Linear(2, 2)), r"whole pickled module.*state_dict\(\)"),
+        (torch.nn.Sequential(torch.nn.Linear(2, 2)), "bigram"),
         ({"token_embedding_table.weight": torch.randn(65, 65)}, "bigram"),
         ({"epoch": 3}, "no model weights"),
     ],

@@ -150,7 +150,7 @@ def test_a_nanogpt_checkpoint_loses_its_padding_ids(tiny, folder):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"model_type": "llama"}, "is a llama model"), ({"activation_function": "silu"}, "silu")]
+    ("change", "message"), [({"model_type": "bert"}, "is a bert model"), ({"activation_function": "mish"}, "mish")]
 )
 def test_another_architecture_is_refused_by_name(folder, change, message):
     config = shutil.copytree(folder, Path("other")) / "config.json"

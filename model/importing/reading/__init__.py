@@ -1,0 +1,1 @@
+"""Reading a checkpoint file without running anything in it."""
