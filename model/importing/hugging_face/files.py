@@ -3,6 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -71,17 +72,30 @@ class HubFiles(ModelFiles):
     def find(self, file: str) -> Path | None:
         import huggingface_hub as hub  # a folder needs no HTTP client
 
-        cached = hub.try_to_load_from_cache(self.name, file, revision=self._revision)
+        cached = self._cached(file)
         if cached is not None:
             return Path(cached) if isinstance(cached, str) else None
         try:
             return Path(hub.hf_hub_download(self.name, file, revision=self._revision))
-        except hub.errors.RemoteEntryNotFoundError:
-            return None
         except Exception as error:
-            if hub.is_offline_mode() and file != "config.json":
-                return None  # as in transformers, the cache is then all that there is
+            if file != "config.json" and self._means_absent(error):
+                return None
             raise LetterpressError(self._cause(error)) from None
+
+    def _means_absent(self, error: Exception) -> bool:
+        import huggingface_hub as hub
+
+        if isinstance(error, hub.errors.LocalEntryNotFoundError):
+            # The hub is out of reach. Weights are fetched last, so if they are here, all else that exists is too.
+            names = [name for file in WEIGHT_FILES for name in (file, f"{file}.index.json")]
+            return any(isinstance(self._cached(name), str) for name in names)
+        return isinstance(error, hub.errors.HfHubHTTPError) and error.response.status_code == HTTPStatus.NOT_FOUND
+
+    def _cached(self, file: str) -> object:
+        """Its path, or None if the cache knows nothing of it, or a mark if it knows that there is no such file."""
+        import huggingface_hub as hub
+
+        return hub.try_to_load_from_cache(self.name, file, revision=self._revision)
 
     def _cause(self, error: Exception) -> str:
         from huggingface_hub import errors
