@@ -9,7 +9,9 @@ from benchmarks.load import repeat
 from letterpress.model.gpt import GPT
 from letterpress.model.hardware import prepare
 from letterpress.model.storage.locating import open_model
+from letterpress.model.training.lessons import Lesson
 from letterpress.model.training.recipe import Recipe
+from letterpress.model.training.rows import Rows
 from letterpress.model.training.trainer import Trainer
 
 
@@ -17,13 +19,14 @@ def figures(seconds: int) -> Iterator[tuple[str, str]]:
     device, model = prepare("cpu", None), open_model(None)
     shape = model.architecture
     recipe, rows = Recipe(shape, steps=10_000), torch.randint(shape.vocabulary_size, (1000, shape.window + 1))
+    lesson = Lesson(Rows.of_tokens(rows.flatten(), length=shape.window + 1, step=shape.window + 1))
     gpt = GPT.from_tensors(shape, model.tensors).to(device).requires_grad_()
     optimizer = torch.optim.AdamW(gpt.parameters(), 1e-3)
 
     def plain_step() -> float:
         batch = rows[torch.randint(len(rows), (recipe.batch,))].to(device)
-        scores = gpt(batch[:, :-1], torch.nn.Dropout(recipe.dropout))
-        loss = functional.cross_entropy(scores.flatten(0, 1), batch[:, 1:].flatten())
+        logits = gpt(batch[:, :-1], torch.nn.Dropout(recipe.dropout))
+        loss = functional.cross_entropy(logits.flatten(0, 1), batch[:, 1:].flatten())
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -33,9 +36,9 @@ def figures(seconds: int) -> Iterator[tuple[str, str]]:
         step()
         return repeat(lambda: bool(step()), seconds).p50 * 1e3
 
-    plain, trainer = milliseconds(plain_step), Trainer(recipe, rows, device)
+    plain, trainer = milliseconds(plain_step), Trainer(recipe, gpt, device)
     yield "The plain loop's step, with AdamW in float32", f"{plain:.0f} ms"
     for in_bfloat16 in dict.fromkeys([trainer.in_bfloat16, False]):
         trainer.in_bfloat16 = in_bfloat16
-        ours = milliseconds(trainer.step)
+        ours = milliseconds(lambda: trainer.step(lesson))
         yield f"Our step in {'bfloat16' if trainer.in_bfloat16 else 'float32'}", f"{ours:.0f} ms ({plain / ours:.2f}x)"

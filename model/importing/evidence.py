@@ -14,8 +14,9 @@ from letterpress.model.gpt import GPT, Attend, Block, Dropout
 from letterpress.model.importing.assembling import Hidden, assemble
 from letterpress.model.importing.recognising import Parts
 from letterpress.model.importing.vocabulary import VOCABULARY_ADVICE, Reading
-from letterpress.model.training.corpus import PADDING, rows_of, split, spread
+from letterpress.model.training.corpus import split
 from letterpress.model.training.evaluation import token_losses
+from letterpress.model.training.rows import PADDING, Rows
 
 MULTIPLY_ADDS = 2.5e10  # for one trial
 FEWEST_TOKENS, MOST_TOKENS = 1024, 16384
@@ -36,9 +37,10 @@ class Evidence:
         parameters = 12 * len(parts.blocks) * parts.token_table.shape[1] ** 2 + parts.token_table.numel()
         tokens = min(max(int(MULTIPLY_ADDS / parameters), FEWEST_TOKENS), MOST_TOKENS)
         # The last tenth is usually held back, and an overfitted model's loss on it is mostly noise.
-        trained_on = rows_of(split(text, lines=False)[0], tokenizer, window, step=max(1, window // 4))
-        self._rows, self._more_rows = spread(trained_on, tokens), spread(trained_on, min(8 * tokens, MOST_CHECKED))
-        self._rows_of_all = spread(rows_of(text, tokenizer, window, step=1), tokens)
+        trained_on = Rows.of(split(text, lines=False)[0], tokenizer, window, step=max(1, window // 4))
+        self._rows = trained_on.spread(tokens).padded()
+        self._more_rows = trained_on.spread(min(8 * tokens, MOST_CHECKED)).padded()
+        self._rows_of_all = Rows.of(text, tokenizer, window, step=1).spread(tokens).padded()
         self._trials: dict[Hidden, Tensor] = {}
 
     def losses(self, hidden: Hidden, alter: Callable[[Block], None] | None = None) -> Tensor:

@@ -1,1 +1,1 @@
-"""Training a letter model on text files, and measuring its loss."""
+"""Training and fine-tuning a model on text files, and measuring how good it is."""

@@ -1,31 +1,39 @@
-"""Text files as rows of tokens to learn from."""
+"""Text files as one text, and the tenth of it that is held back."""
 
 import hashlib
 import random
 from collections.abc import Sequence
 from pathlib import Path
 
-import torch
-from torch import Tensor
-
 from letterpress.model.errors import LetterpressError
-from letterpress.model.tokenizers.base import Tokenizer
-
-PADDING = -100  # fills a row past its text; cross_entropy ignores it
+from letterpress.model.training.tables import WHOLE_LINES, cells_of, refuse_table
 
 
-def read_text(paths: Sequence[Path]) -> str:
-    """The files' text, one after the other, with no BOM and with LF line ends."""
+def read_text(paths: Sequence[Path], column: str | None = None) -> str:
+    """The files' text, one after the other, with no BOM and with LF line ends. A `column` gives one cell a line."""
     text = ""
     for path in paths:
-        try:
-            content = path.read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise LetterpressError(f"{path} is not UTF-8 (see byte {error.start:,}); save it as UTF-8") from error
-        if "\0" in content:
-            raise LetterpressError(f"{path} holds NUL bytes, so it is binary or UTF-16; save it as UTF-8")
+        content = _read_file(path)
+        if column not in (None, WHOLE_LINES):
+            content = "\n".join(cells_of(path, content, column))
         text += content if not text or text.endswith("\n") else "\n" + content
     return text
+
+
+def refuse_tables(paths: Sequence[Path]) -> None:
+    """For files that are to be read as lists, with no column named."""
+    for path in paths:
+        refuse_table(path, _read_file(path))
+
+
+def _read_file(path: Path) -> str:
+    try:
+        content = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise LetterpressError(f"{path} is not UTF-8 (see byte {error.start:,}); save it as UTF-8") from error
+    if "\0" in content:
+        raise LetterpressError(f"{path} holds NUL bytes, so it is binary or UTF-16; save it as UTF-8")
+    return content
 
 
 def digest(text: str) -> str:
@@ -45,28 +53,3 @@ def split(text: str, lines: bool) -> tuple[str, str]:
     random.Random(0).shuffle(shuffled)
     cut = int(0.9 * len(shuffled))
     return "\n".join(shuffled[:cut]), "\n".join(shuffled[cut:])
-
-
-def rows_of(text: str, tokenizer: Tokenizer, window: int, step: int | None = None) -> Tensor:
-    """[rows, window + 1] tokens: the model reads row[:-1] and predicts row[1:].
-
-    Running text gives a row every `step` tokens (default: no overlap). A model with a start token
-    gives each line a row, between its start and end tokens.
-    """
-    if tokenizer.start is None:
-        tokens = torch.tensor(tokenizer.encode(text), dtype=torch.int32)
-        return tokens.unfold(0, min(window + 1, len(tokens)), step or window)
-    lines = [[tokenizer.start, *tokenizer.encode(line), tokenizer.end][: window + 1] for line in lines_of(text)]
-    longest = max(map(len, lines))
-    return torch.tensor([line + [PADDING] * (longest - len(line)) for line in lines], dtype=torch.int32)
-
-
-def inputs_and_targets(rows: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
-    rows = rows[:, : int((rows != PADDING).sum(1).max())].to(device, torch.int64)
-    return rows[:, :-1].clamp(min=0), rows[:, 1:]
-
-
-def spread(rows: Tensor, most_tokens: int) -> Tensor:
-    """Evenly spaced rows, that together hold at most so many tokens."""
-    count = max(1, most_tokens // (rows.shape[1] - 1))
-    return rows if len(rows) <= count else rows[torch.arange(count) * len(rows) // count]

@@ -1,5 +1,7 @@
 """How well a model predicts a text."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -7,37 +9,48 @@ from torch.nn import functional
 from letterpress.model.errors import LetterpressError
 from letterpress.model.gpt import GPT
 from letterpress.model.tokenizers.base import Tokenizer, letters_begun
-from letterpress.model.training.corpus import PADDING, inputs_and_targets, rows_of
+from letterpress.model.training.rows import PADDING, Rows, inputs_and_targets, tokens_per_pass
 
-SCORES_PER_BATCH = 1 << 24
-TOKENS_PER_BATCH = 1 << 11
+NATS_OF_AN_OVERFLOW = 100
+
+
+class Loss(NamedTuple):
+    nats_per_letter: float
+    letters: int
 
 
 @torch.no_grad()
-def token_losses(gpt: GPT, rows: Tensor) -> Tensor:
-    """The nats of each of rows[:, 1:], and NaN for padding."""
-    tokens_per_batch = min(TOKENS_PER_BATCH, SCORES_PER_BATCH // gpt.shape.vocabulary_size)
-    losses = torch.zeros(len(rows), rows.shape[1] - 1, dtype=torch.float64)
-    size = max(1, tokens_per_batch // rows.shape[1])
-    for batch, out in zip(rows.split(size), losses.split(size), strict=True):
+def token_losses(gpt: GPT, padded: Tensor) -> Tensor:
+    """The nats of each of padded[:, 1:], and NaN for padding."""
+    losses = []
+    for batch in padded.split(max(1, tokens_per_pass(gpt.shape) // (padded.shape[1] - 1))):
         inputs, targets = inputs_and_targets(batch, gpt.head.weight.device)
         nats = functional.cross_entropy(gpt(inputs).flatten(0, 1), targets.flatten(), reduction="none")
-        out[:, : targets.shape[1]] = nats.view(targets.shape).nan_to_num(100).cpu()
-    return losses.masked_fill(rows[:, 1:] == PADDING, torch.nan)
+        losses.append(nats.view(targets.shape).nan_to_num(NATS_OF_AN_OVERFLOW).cpu().double())
+    return torch.cat(losses).masked_fill(padded[:, 1:] == PADDING, torch.nan)
 
 
-def nats_per_letter(gpt: GPT, tokenizer: Tokenizer, text: str, stride: int | None = None) -> tuple[float, int]:
-    """The loss and the count of letters behind it, over windows that do not overlap or that move by `stride`."""
+def loss_on_rows(gpt: GPT, tokenizer: Tokenizer, rows: Rows, overlap: int = 0) -> Loss:
+    """Each row but the first begins with `overlap` targets that the row before it has scored."""
+    letters_of = torch.tensor([letters_begun(piece) for piece in tokenizer.pieces])
+    nats, letters = 0.0, 0
+    for indices in rows.passes(gpt.shape):
+        padded = rows[indices].padded()
+        losses = token_losses(gpt, padded)
+        losses[indices > 0, :overlap] = torch.nan
+        nats += losses.nansum().item()
+        letters += int(letters_of[padded[:, 1:][~losses.isnan()]].sum())
+    return Loss(nats / max(1, letters), letters)
+
+
+def loss_on_text(gpt: GPT, tokenizer: Tokenizer, text: str, stride: int | None = None) -> Loss:
+    """Over windows that do not overlap, or that move by `stride`."""
     window = gpt.shape.window
-    if stride and tokenizer.start is not None:
+    if stride and tokenizer.reads_lines:
         raise LetterpressError("--stride is for running text, and this model reads one line at a time")
     if stride and stride > window:
         raise LetterpressError(f"--stride must be at most the model's window of {window}")
-    if len(tokenizer.encode(text[:1000])) < 2 or not text.strip():
+    rows = Rows.of(text, tokenizer, window, stride)
+    if rows.target_count < 1 or not text.strip():
         raise LetterpressError("there is too little text to score; give more, or use --whole")
-    rows = rows_of(text, tokenizer, window, stride)
-    losses = token_losses(gpt, rows)
-    losses[1:, : window - (stride or window)] = torch.nan  # an earlier window has scored these
-    lengths = torch.tensor([letters_begun(piece) for piece in tokenizer.pieces])
-    letters = int(lengths[rows[:, 1:][~losses.isnan()]].sum())
-    return losses.nansum().item() / letters, letters
+    return loss_on_rows(gpt, tokenizer, rows, overlap=window - stride if stride else 0)

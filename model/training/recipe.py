@@ -10,17 +10,23 @@ from letterpress.model.errors import LetterpressError
 
 Preset = Literal["story", "minigpt", "shakespeare"]
 Keep = Literal["best", "last"]
+Options = dict[str, Any]  # a recipe's fields and its architecture's, side by side
 
 _SMALL = {"blocks": 4, "heads": 4, "width": 128, "window": 128}
-PRESETS: dict[Preset, dict[str, Any]] = {
+PRESETS: dict[Preset, Options] = {
     "story": _SMALL | {"window": 64, "activation": "relu", "qkv_bias": False},
     "minigpt": _SMALL | {"tied": False},
     "shakespeare": _SMALL,
 }
-LIST_WIDTH, LIST_BATCH = 64, 64
 MOST_PARAMETERS = 200_000_000
-LONGEST_LINE = 1023
-FEWEST_STEPS, MOST_STEPS, EPOCHS = 300, 4000, 30  # the default count of steps
+FEWEST_LINES, LONGEST_LINE = 10, 1023
+FEWEST_LETTERS = 20
+
+# The defaults that differ by job.
+LIST_WIDTH, LIST_BATCH = 64, 64
+FINE_TUNING_RATE, FINE_TUNING_BATCH_TOKENS = 0.005, 2048
+EPOCHS, FEWEST_STEPS, MOST_STEPS = 30, 300, 4000
+FINE_TUNING_EPOCHS, FEWEST_FINE_TUNING_STEPS = 10, 100
 
 
 @dataclass(frozen=True)
@@ -31,59 +37,89 @@ class Recipe:
     batch: int = 32  # rows a step
     rate: float = 0.02
     weight_decay: float = 0.1
-    dropout: float = 0.05
-    noise: float = 0.02  # the share of input letters that are swapped for random ones
+    dropout: float = 0.1
+    noise: float = 0.0  # the share of input letters that are swapped for random ones
     keep: Keep = "best"
     seed: int = 0
+    source: str | None = None  # the model that is fine-tuned
+    teachers: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if not (
-            0 < self.rate <= 1 and 0 <= self.weight_decay <= 1 and 0 <= self.dropout < 0.9 and 0 <= self.noise < 0.9
-        ):
-            raise LetterpressError(
-                "--rate must be in (0, 1], --weight-decay in [0, 1], and --dropout and --noise in [0, 0.9)"
-            )
-
+        if not 0 < self.rate <= 1:
+            raise LetterpressError("--rate must be above 0, and at most 1")
+        if not 0 <= self.weight_decay <= 1:
+            raise LetterpressError("--weight-decay must be from 0 to 1")
+        if not (0 <= self.dropout < 0.9 and 0 <= self.noise < 0.9):
+            raise LetterpressError("--dropout and --noise must be at least 0, and below 0.9")
+        if self.teachers and self.lines:
+            raise LetterpressError("--teacher is for running text, and this model reads one line at a time")
         if self.architecture.parameters > MOST_PARAMETERS:
             raise LetterpressError(
                 f"that shape has {self.architecture.parameters:,} parameters, over the limit of {MOST_PARAMETERS:,}"
             )
 
-    def options(self) -> dict[str, Any]:
+    def options(self) -> Options:
         flat = dataclasses.asdict(self)
         return flat.pop("architecture") | flat
 
     @classmethod
-    def from_options(cls, options: dict[str, Any]) -> "Recipe":
-        shape = {field.name for field in dataclasses.fields(Architecture)}
-        architecture = Architecture(**{name: value for name, value in options.items() if name in shape})
-        return cls(architecture, **{name: value for name, value in options.items() if name not in shape})
+    def from_options(cls, options: Options) -> "Recipe":
+        architecture = Architecture(**{name: value for name, value in options.items() if name in SHAPE_OPTIONS})
+        return cls(architecture, **{name: value for name, value in options.items() if name not in SHAPE_OPTIONS})
 
 
-def make_recipe(text: str, vocabulary_size: int, preset: Preset | None, chosen: dict[str, Any]) -> Recipe:
-    """`chosen` holds the options that the user gave; they win over the preset."""
-    options = PRESETS[preset or "shakespeare"] | {"vocabulary_size": vocabulary_size, "batch": Recipe.batch}
+SHAPE_OPTIONS = {field.name for field in dataclasses.fields(Architecture)}
+
+
+def make_recipe(text: str, vocabulary_size: int, preset: Preset | None, chosen: Options) -> Recipe:
+    """For a new model. `chosen` holds the options that the user gave; they win over the preset."""
+    defaults = PRESETS[preset or "shakespeare"] | {"vocabulary_size": vocabulary_size, "batch": Recipe.batch}
     if chosen.get("lines"):
-        lengths = [len(line) for line in text.split("\n")]
-        if len(lengths) < 10:
-            raise LetterpressError(
-                f"--lines needs at least 10 lines that are not blank, and the text has {len(lengths)}"
-            )
-        if max(lengths) > (limit := chosen.get("window", LONGEST_LINE + 1) - 1):
-            raise LetterpressError(
-                f"the longest line has {max(lengths):,} letters and the window holds {limit:,}; "
-                "raise --window, shorten the line, or leave out --lines"
-            )
-        options |= {"window": max(lengths) + 1, "batch": LIST_BATCH} | ({} if preset else {"width": LIST_WIDTH})
-        options |= chosen
-        rows = float(len(lengths))
+        defaults |= {"window": _window_for_lines(text, chosen), "batch": LIST_BATCH}
+        if not preset:
+            defaults["width"] = LIST_WIDTH
     else:
-        options |= chosen
-        if len(text) < (needed := max(20, math.ceil((options["window"] + 2) / 0.9))):
+        window = (defaults | chosen)["window"]
+        if len(text) < (needed := max(FEWEST_LETTERS, math.ceil((window + 2) / 0.9))):
             raise LetterpressError(
-                f"the text has {len(text):,} letters, and a window of {options['window']} needs at least {needed:,}; "
+                f"the text has {len(text):,} letters, and a window of {window} needs at least {needed:,}; "
                 "give more text or a smaller --window"
             )
-        rows = len(text) / options["window"]
-    steps = min(max(round(EPOCHS * rows / options["batch"]), FEWEST_STEPS), MOST_STEPS)
+    return _with_steps(text, defaults | chosen, EPOCHS, FEWEST_STEPS)
+
+
+def make_fine_tuning_recipe(text: str, shape: Architecture, preset: Preset | None, chosen: Options) -> Recipe:
+    """For a model that has `shape` already. Only its window may grow."""
+    if fixed := sorted(chosen.keys() & SHAPE_OPTIONS - {"window"}) + ["preset"] * bool(preset):
+        raise LetterpressError(f"--from keeps the model's shape; leave out --{', --'.join(fixed)}")
+    if chosen.get("window", shape.window) < shape.window:
+        raise LetterpressError(f"with --from, --window cannot be less than the model's {shape.window}")
+    defaults = dataclasses.asdict(shape) | {"rate": FINE_TUNING_RATE}
+    if chosen.get("lines"):
+        defaults |= {"window": max(shape.window, _window_for_lines(text, chosen)), "batch": LIST_BATCH}
+    elif len(text) < FEWEST_LETTERS:
+        raise LetterpressError(f"the text has {len(text)} letters, and fine-tuning needs at least {FEWEST_LETTERS}")
+    else:
+        defaults["batch"] = max(1, FINE_TUNING_BATCH_TOKENS // chosen.get("window", shape.window))
+    return _with_steps(text, defaults | chosen, FINE_TUNING_EPOCHS, FEWEST_FINE_TUNING_STEPS)
+
+
+def _window_for_lines(text: str, chosen: Options) -> int:
+    """Room for the start token and the longest line."""
+    lengths = [len(line) for line in text.split("\n") if line]
+    if len(lengths) < FEWEST_LINES:
+        raise LetterpressError(
+            f"--lines needs at least {FEWEST_LINES} lines that are not blank, and the text has {len(lengths)}"
+        )
+    if max(lengths) > (limit := chosen.get("window", LONGEST_LINE + 1) - 1):
+        raise LetterpressError(
+            f"the longest line has {max(lengths):,} letters and the window holds {limit:,}; "
+            "raise --window, shorten the line, or leave out --lines"
+        )
+    return max(lengths) + 1
+
+
+def _with_steps(text: str, options: Options, epochs: int, fewest_steps: int) -> Recipe:
+    rows_per_epoch = text.count("\n") + 1 if options.get("lines") else len(text) / options["window"]
+    steps = min(max(round(epochs * rows_per_epoch / options["batch"]), fewest_steps), MOST_STEPS)
     return Recipe.from_options({"steps": steps} | options)

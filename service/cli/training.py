@@ -1,41 +1,55 @@
 """letterpress train and letterpress eval"""
 
+import contextlib
 import math
 import shlex
 import signal
 import sys
+import unicodedata
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
 
-from letterpress.model.config import Activation, Device
+from letterpress.model.config import Activation, Device, Positions
 from letterpress.model.errors import LetterpressError
 from letterpress.model.training.recipe import Keep, Preset
 from letterpress.service.settings import Settings
 
 if TYPE_CHECKING:
     from letterpress.model.training.run import Run
+    from letterpress.model.training.writer import Machine
 
 Texts = Annotated[list[Path], typer.Argument(help="UTF-8 text files, read one after the other.", metavar="CORPUS...")]
 Count = Annotated[int | None, Option(min=1)]
 Threads = Annotated[int | None, Option(min=1, help="By default the usable cores.")]
+Column = Annotated[
+    str | None, Option(metavar="NAME", help="One column of a CSV or TSV, by its heading or its number, as the lines.")
+]
 
 
 def train(
     corpus: Texts,
     out: Annotated[Path, Option(help="The model folder to write.")],
+    source: Annotated[
+        str | None, Option("--from", metavar="MODEL", help="Fine-tune this model, which is left as it is.")
+    ] = None,
+    teachers: Annotated[
+        list[str] | None, Option("--teacher", metavar="MODEL", help="Learn this model's probabilities. Repeatable.")
+    ] = None,
     preset: Annotated[Preset | None, Option(help="The shape to start from.  [default: shakespeare]")] = None,
     lines: Annotated[
         bool, Option("--lines", help="Each line is a sample that ends by itself, such as a name.")
     ] = False,
-    steps: Annotated[int | None, Option(min=1, help="By default 300 to 4,000, by the text's length.")] = None,
+    column: Column = None,
+    steps: Annotated[int | None, Option(min=1, help="By default it follows the text's length.")] = None,
     blocks: Annotated[int | None, Option("--blocks", "--layers", min=1)] = None,
     heads: Count = None,
     width: Count = None,
     window: Count = None,
     activation: Activation | None = None,
+    positions: Positions | None = None,
     tied: Annotated[bool | None, Option("--tied/--untied", help="Whether the head is the token table.")] = None,
     batch: Annotated[int | None, Option(min=1, max=4096, help="Windows or lines a step.")] = None,
     rate: Annotated[float | None, Option(help="Muon's peak learning rate.")] = None,
@@ -49,26 +63,53 @@ def train(
     device: Device = "auto",
     threads: Threads = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the run in --out.")] = False,
-    force: Annotated[bool, Option("--force", help="Replace the model in --out.")] = False,
+    force: Annotated[bool, Option("--force", help="Replace the model in --out, when the run has finished.")] = False,
 ) -> None:
-    """Train a letter model on text files."""
-    from letterpress.model.hardware import prepare
-    from letterpress.model.training.corpus import read_text
-    from letterpress.model.training.run import CURVE, Run
+    """Train a letter model on text files, or fine-tune a model on them."""
+    from letterpress.model.training.memory import naming_out_of_memory
+    from letterpress.model.training.planning import Arguments, resume_run, start_run
+    from letterpress.model.training.run_folder import curve_in
 
-    shape = {"blocks": blocks, "heads": heads, "width": width, "window": window, "activation": activation, "tied": tied}
-    method = {"steps": steps, "batch": batch, "rate": rate, "weight_decay": weight_decay, "dropout": dropout}
-    options = {**shape, **method, "noise": noise, "keep": keep, "seed": seed, "lines": lines or None}
+    options = {
+        "source": source,
+        "teachers": tuple(teachers) if teachers else None,
+        "lines": True if lines or column is not None else None,
+        "steps": steps,
+        "blocks": blocks,
+        "heads": heads,
+        "width": width,
+        "window": window,
+        "activation": activation,
+        "positions": positions,
+        "tied": tied,
+        "batch": batch,
+        "rate": rate,
+        "weight_decay": weight_decay,
+        "dropout": dropout,
+        "noise": noise,
+        "keep": keep,
+        "seed": seed,
+    }
     chosen = {name: value for name, value in options.items() if value is not None}
-    origin = {"command": shlex.join(["letterpress", *sys.argv[1:]]), "preset": preset}
-    run = Run(read_text(corpus), out, preset, chosen, prepare(device, threads), origin, resume, force)
-    if not _train_with_progress(run):
+    arguments = Arguments(corpus, column, out, preset, chosen, command=shlex.join(["letterpress", *sys.argv[1:]]))
+    machine = _machine(device, threads)
+    with naming_out_of_memory():
+        run = resume_run(arguments, machine) if resume else start_run(arguments, machine, replace=force)
+        with contextlib.closing(run):
+            finished = _train_with_progress(run)
+    if not finished:
         run.save_state()
         print(f"Stopped at step {run.trainer.steps_done:,}. Add --resume to the command to go on.", file=sys.stderr)
         raise typer.Exit(130)
-    if run.kept:
-        print(f"Kept step {run.kept.step:,}, with a validation loss of {run.kept.validation_loss:.4f} nats per letter.")
-        print(f"The curve is {out / CURVE}. Serve the model with: letterpress serve --model {shlex.quote(str(out))}")
+    print(f"Kept step {run.kept.step:,}, with a validation loss of {run.kept.validation_loss:.4f} nats per letter.")
+    print(f"The curve is {curve_in(out)}. Serve the model with: letterpress serve --model {shlex.quote(str(out))}")
+
+
+def _machine(device: Device, threads: int | None) -> "Machine":
+    from letterpress.model.hardware import prepare
+    from letterpress.model.training.writer import Machine
+
+    return Machine(prepare(device, threads), kernel_cache=Settings.read().cache_dir)
 
 
 def _train_with_progress(run: "Run") -> bool:
@@ -78,17 +119,18 @@ def _train_with_progress(run: "Run") -> bool:
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, frame: signals.append(received))
-    recipe, shown = run.trainer.recipe, len(run.history)
-    print(f"Training {recipe.architecture.parameters:,} parameters for {recipe.steps:,} steps.", flush=True)
+    print(f"Training {run.recipe.architecture.parameters:,} parameters for {run.recipe.steps:,} steps.", flush=True)
+    if run.recipe.source:
+        print(f"Before fine-tuning, the validation loss is {run.history[0].validation_loss:.4f}.")
     columns = progress.BarColumn(), progress.MofNCompleteColumn(), "{task.description}", progress.TimeRemainingColumn()
     with progress.Progress(*columns, refresh_per_second=2) as bar:
-        task = bar.add_task("", total=recipe.steps, completed=run.trainer.steps_done)
+        task = bar.add_task("", total=run.recipe.steps, completed=run.trainer.steps_done)
         for loss in run.steps():
             bar.update(task, advance=1, description=f"loss {loss:.3f}, time left")
-            for step, training, validation in run.history[shown:]:
+            if run.history and run.history[-1].step == run.trainer.steps_done:
+                step, training, validation = run.history[-1]
                 report = f"step {step:>6,}  training {training:.3f}  validation {validation:.4f}  {run.sample()!r}"
                 bar.console.print(report, markup=False, highlight=False, emoji=False, soft_wrap=True)
-            shown = len(run.history)
             if signals:
                 return False
     return True
@@ -97,27 +139,40 @@ def _train_with_progress(run: "Run") -> bool:
 def evaluate(
     corpus: Texts,
     model: Annotated[str | None, Option(help="As for `letterpress serve`.")] = None,
+    column: Column = None,
     stride: Annotated[int | None, Option(min=1, help="Move the window by so many tokens, as the service does.")] = None,
     whole: Annotated[bool, Option("--whole", help="Score all of the text, and not only its validation tenth.")] = False,
     skip_unknown: Annotated[bool, Option("--skip-unknown", help="Leave out letters that the model lacks.")] = False,
+    samples: Annotated[
+        int, Option(min=0, max=100_000, help="How many samples of a letter model to search for impossible words.")
+    ] = 2000,
     device: Device = "auto",
     threads: Threads = None,
 ) -> None:
-    """Print a model's loss on the tenth of a text that `letterpress train` holds back."""
+    """Print a model's loss on the tenth of a text that `letterpress train` holds back, and how well it spells."""
     from letterpress.model.gpt import GPT
-    from letterpress.model.hardware import prepare
     from letterpress.model.storage.locating import open_model
     from letterpress.model.tokenizers.spelling import UnknownLetters
-    from letterpress.model.training.corpus import read_text, split
-    from letterpress.model.training.evaluation import nats_per_letter
+    from letterpress.model.training.corpus import read_text, refuse_tables, split
+    from letterpress.model.training.evaluation import loss_on_text
+    from letterpress.model.training.misspellings import find_misspellings
 
-    opened = open_model(Settings.read(model=model).model)
+    opened, machine = open_model(Settings.read(model=model).model), _machine(device, threads)
+    tokenizer = opened.tokenizer
+    if tokenizer.reads_lines and column is None:
+        refuse_tables(corpus)
     try:
-        text = opened.tokenizer.spell(read_text(corpus), skip_unknown).text
+        text = tokenizer.spell(unicodedata.normalize("NFC", read_text(corpus, column)), skip_unknown).text
     except UnknownLetters as error:
         raise LetterpressError(f"{error}; --skip-unknown leaves such letters out") from None
-    scored = text if whole else split(text, lines=opened.tokenizer.start is not None)[1]
-    gpt = GPT.from_tensors(opened.architecture, opened.tensors).to(prepare(device, threads))
-    nats, letters = nats_per_letter(gpt, opened.tokenizer, scored, stride)
+    scored = text if whole else split(text, tokenizer.reads_lines)[1]
+    gpt = GPT.from_tensors(opened.architecture, opened.tensors).to(machine.device)
+    nats, letters = loss_on_text(gpt, tokenizer, scored, stride)
     part = "the whole text" if whole else "the validation tenth"
     print(f"{nats:.4f} nats per letter, {nats / math.log(2):.4f} bits per letter, on {letters:,} letters of {part}")
+
+    if samples and tokenizer.unit == "letter":
+        impossible, word_count = find_misspellings(opened, text, samples, machine)
+        share = len(impossible) / max(1, word_count)
+        examples = f", such as {', '.join(word[:30] for word in impossible[:5])}" if impossible else ""
+        print(f"{share:.2%} impossible words, {len(impossible):,} of {word_count:,} in {samples:,} samples{examples}")

@@ -62,6 +62,7 @@ NAMELESS = {name: f"part_{letter}" for name, letter in zip(NANOGPT, "zyxwvutsrqp
 
 def state_dict(folder, names, mask=None, change=lambda name, tensor: tensor):
     oracle, state = Oracle(folder), {}
+    oracle.w.pop("known_lines", None)
     for ours in sorted(oracle.w, key=lambda name: [[*names, part].index(part) for part in name.split(".")]):
         tensor = change(ours, torch.tensor(oracle.w[ours]).float())
         name = ".".join(names.get(part, part) for part in ours.split(".")).replace("in_proj.", "in_proj_")

@@ -1,33 +1,23 @@
 import json
 import math
 import re
+import shutil
 import signal
 import subprocess
+import unicodedata
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from letterpress.model.errors import LetterpressError
 from letterpress.model.storage.folder import read_model
 from letterpress.model.training import corpus
-from letterpress.model.training.trainer import Trainer
-from tests.harness import COMMAND, letterpress, serving
+from letterpress.model.training.misspellings import triples_of, words_of
+from tests.harness import COMMAND, letterpress
+from tests.model.training.runs import RHYME, TINY, crashing_at, train
 from tests.oracle import Oracle, softmax
-
-TINY = ["--blocks", "1", "--heads", "2", "--width", "16", "--batch", "16", "--threads", "1"]
-RHYME = "раз, два, три, четыре, пять\nвышел зайчик погулять\n" * 40
-
-
-@pytest.fixture(autouse=True)
-def rhyme(own_folder_and_signals, monkeypatch):
-    Path("rhyme.txt").write_text(RHYME)
-    monkeypatch.setattr("letterpress.model.training.run.EVALUATIONS", 2)
-
-
-def train(out, *options, text="rhyme.txt", steps=20, device="cpu"):
-    letterpress("train", text, "--out", out, "--steps", steps, "--window", 16, "--device", device, *TINY, *options)
-    return read_model(Path(out))
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -36,7 +26,6 @@ def test_it_learns_a_text_in_any_script(device):
     assert Oracle(Path("out")).generate("вышел за", 13, 0, temperature=0) == "йчик погулять"
     assert model.origin["validation_loss"] < 0.5
     assert model.origin["corpus_sha256"] == corpus.digest(RHYME)
-    assert Path("out/loss.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_a_seed_repeats_a_run_however_the_file_was_saved():
@@ -44,10 +33,9 @@ def test_a_seed_repeats_a_run_however_the_file_was_saved():
     assert train("a").fingerprint == train("b", text="windows.txt").fingerprint != train("c", "--seed", 1).fingerprint
 
 
-def test_resuming_after_a_crash_gives_the_unbroken_runs_weights(monkeypatch):
-    expected, step = train("whole").fingerprint, Trainer.step
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Trainer, "step", lambda self: step(self) if self.steps_done < 15 else 1 / 0)
+def test_resuming_after_a_crash_gives_the_unbroken_runs_weights():
+    expected = train("whole").fingerprint
+    with crashing_at(15):
         train("broken")
     assert read_model(Path("broken")).origin["step"] == 10
     with pytest.raises(LetterpressError, match="--resume"):
@@ -75,14 +63,50 @@ def test_the_best_validation_weights_are_kept(monkeypatch):
     assert best.origin["validation_loss"] < last.origin["validation_loss"]
 
 
-def test_lines_end_by_themselves():
-    Path("names.txt").write_text(" ada \n\nbob\ncleo\n" * 30)
-    letterpress("train", "names.txt", "--out", "names", "--lines", "--steps", 150, "--noise", 0, *TINY)
-    with serving("names") as client:
-        samples = client.generate(n=20, seed=1, temperature=0.3)["samples"]
-    assert {(sample["text"], sample["finish_reason"]) for sample in samples} == {
-        (name, "stop") for name in ("ada", "bob", "cleo")
-    }
+def test_a_run_in_format_1_resumes_and_ends_where_that_release_ended():
+    """Its text has accents in both forms, and it was trained with noise."""
+    shutil.copytree(Path(__file__).with_name("format-1-run"), "out")
+    letters = read_model(Path("out")).tokenizer.letters
+    letterpress("train", "out/verse.txt", "--out", "out", "--resume", "--threads", 1, "--device", "cpu")
+    model = read_model(Path("out"))
+    assert (model.origin["step"], model.tokenizer.letters) == (30, letters)
+    assert model.origin["validation_loss"] == pytest.approx(2.6312, abs=0.003)  # CPUs differ in rounding
+
+
+def test_composed_and_decomposed_accents_are_one_letter():
+    line = "un café, un thé\n"
+    Path("mixed.txt").write_text((line + unicodedata.normalize("NFD", line)) * 20)
+    Path("composed.txt").write_text(line * 40)
+    mixed = train("mixed", text="mixed.txt", steps=2)
+    assert mixed.tokenizer.letters == sorted(set(line))
+    assert mixed.fingerprint == train("composed", text="composed.txt", steps=2).fingerprint
+
+
+def test_by_default_no_input_is_misspelt():
+    assert train("out", steps=1).origin["recipe"]["noise"] == 0
+
+
+def test_a_batch_in_several_passes_gives_the_same_weights(monkeypatch):
+    monkeypatch.setattr("letterpress.model.training.trainer._has_bfloat16", lambda device: False)
+    Path("lines.txt").write_text("\n".join(RHYME.replace("\n", " ").split()))
+    options = ("--lines", "--dropout", 0)
+    whole = train("whole", *options, text="lines.txt")
+    monkeypatch.setattr("letterpress.model.training.rows.TOKENS_PER_PASS", 30)
+    pieces = train("pieces", *options, text="lines.txt")
+    np.testing.assert_allclose(pieces.tensors["token_table.weight"], whole.tensors["token_table.weight"], atol=1e-4)
+
+
+def test_running_out_of_memory_is_one_line(monkeypatch):
+    monkeypatch.setattr("letterpress.model.training.trainer.Trainer.step", lambda self, lesson: torch.empty(1 << 58))
+    with pytest.raises(LetterpressError, match="^out of memory; try a smaller --width"):
+        train("out")
+
+
+def test_a_run_that_the_container_would_kill_is_refused(monkeypatch):
+    monkeypatch.setattr("letterpress.model.training.memory.memory_limit", lambda: 3 << 30)
+    with pytest.raises(LetterpressError, match="needs at least [\\d,]+ MB of memory, and there are 3,221"):
+        train("out", "--width", 2048, "--blocks", 3)
+    assert not Path("out").exists()
 
 
 @pytest.mark.parametrize(
@@ -93,6 +117,7 @@ def test_lines_end_by_themselves():
         ("caf\u00e9".encode("cp1252") * 50, (), "not UTF-8"),
         (RHYME.encode("utf-16"), (), "UTF-8"),
         (b"a\nb\n", ("--lines",), "at least 10 lines"),
+        (b"", ("--lines",), "the text has 0$"),
         (RHYME.encode(), ("--lines",), "the longest line has 27 letters"),
         (RHYME.encode(), ("--heads", 3), "does not divide"),
         (RHYME.encode(), ("--resume",), "no run to resume"),
@@ -110,7 +135,9 @@ def test_mistakes_are_named(content, options, message):
 def test_eval_matches_the_plain_loop(stride):
     train("out")
     oracle = Oracle(Path("out"))
-    printed = letterpress("eval", "rhyme.txt", "--model", "out", *(["--stride", stride] if stride else []))
+    printed = letterpress(
+        "eval", "rhyme.txt", "--model", "out", "--samples", 0, *(["--stride", stride] if stride else [])
+    )
     nats, bits, count = map(float, re.findall(r"[\d.]+", printed))
     ids = oracle.ids(RHYME[int(0.9 * len(RHYME)) :])
     losses = [-np.log(softmax(oracle.scores(ids[:end], stride or 16))[ids[end]]) for end in range(1, int(count) + 1)]
@@ -120,3 +147,19 @@ def test_eval_matches_the_plain_loop(stride):
         assert nats == pytest.approx(
             json.loads(Path("out/config.json").read_text())["origin"]["validation_loss"], abs=1e-4
         )
+
+
+def test_words_keep_their_accents_and_vowel_signs():
+    assert words_of("O'er the CAFÉ, 3 हिन्दी") == ["o", "er", "the", "café", "हिन्दी"]
+    assert triples_of("the") == [" th", "the", "he "]
+
+
+def test_eval_counts_the_impossible_words_of_the_plain_loops_samples():
+    train("out", steps=120)
+    oracle, corpus_words = Oracle(Path("out")), " " + " ".join(re.findall(r"\w+", RHYME)) + " "
+    samples = [oracle.generate("\n", 120, seed, stride=8) for seed in range(3)]
+    words = [f" {word} " for sample in samples for word in re.findall(r"\w+(?=\W)", sample)]
+    impossible = [word for word in words if any(word[at : at + 3] not in corpus_words for at in range(len(word) - 2))]
+    printed = letterpress("eval", "rhyme.txt", "--model", "out", "--samples", 3, "--threads", 1)
+    assert 0 < len(impossible) < len(words)
+    assert f"{len(impossible) / len(words):.2%} impossible words, {len(impossible)} of {len(words)} in 3" in printed

@@ -1,0 +1,58 @@
+"""A model on a serving backend, whose KV cache writes samples four times as fast as torch does on a CPU."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from letterpress.model.backends.base import Result, Row
+from letterpress.model.backends.startup import start_backend
+from letterpress.model.sampling.sampler import Sampler, Sampling
+from letterpress.model.storage.model import Model
+from letterpress.model.window import largest_stride
+
+SLOTS = 16  # samples at a time; more of them outgrow a CPU's caches
+
+
+class Machine(NamedTuple):
+    """What to compute on."""
+
+    device: torch.device
+    kernel_cache: Path
+
+
+class Writer:
+    def __init__(self, model: Model, machine: Machine) -> None:
+        self._stride = largest_stride(model.architecture.window)
+        self._backend = start_backend(
+            model,
+            kind="auto",
+            device="cuda" if machine.device.type == "cuda" else "cpu",
+            slots=SLOTS,
+            threads=torch.get_num_threads(),
+            cache_folder=machine.kernel_cache,
+        )
+
+    def write(
+        self, prompts: Sequence[list[int]], count: int, sampling: Sampling, first_seed: int, keep_logits: bool = False
+    ) -> list[Result]:
+        """Up to `count` tokens after each prompt. The logits that are kept begin after the prompt's first token."""
+        rows = [
+            Row(
+                slot=index % SLOTS,
+                tokens=list(prompt),
+                cached=0,
+                first_scored=0 if keep_logits else len(prompt) - 1,
+                keep_logits=keep_logits,
+                stride=self._stride,
+                steps=count,
+                sampler=Sampler(sampling, first_seed + index, count) if count else None,
+            )
+            for index, prompt in enumerate(prompts)
+        ]
+        batches = [rows[start : start + SLOTS] for start in range(0, len(rows), SLOTS)]
+        return [result for batch in batches for result in self._backend.advance(batch)]
+
+    def close(self) -> None:
+        self._backend.close()
