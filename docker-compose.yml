@@ -28,6 +28,24 @@ services:
     stop_grace_period: 15s
     restart: unless-stopped
     logging: { driver: local } # which rotates
+    depends_on:
+      check-api-key: { condition: service_completed_successfully }
+
+  # Compose takes $name in .env for a variable, and would start the service with a shorter key, or with none.
+  check-api-key:
+    image: busybox:1.37
+    volumes: [".:/project:ro"] # the folder, because .env may not exist
+    working_dir: /project
+    network_mode: none
+    read_only: true
+    command:
+      - sh
+      - -c
+      - |
+        if grep -Eqs "^[^#]*LETTERPRESS_API_KEY *= *([^' ]([^ ]| +[^ #])*)?[$$][A-Za-z_$$]" .env; then
+          echo "LETTERPRESS_API_KEY in .env has a dollar sign, which Compose would cut out; put the key in single quotes" >&2
+          exit 1
+        fi
 
   prometheus:
     image: prom/prometheus:v3.5.0

@@ -2,14 +2,24 @@ groups:
   - name: letterpress
     rules:
       - alert: LetterpressDown
-        expr: up{job="letterpress"} == 0 or absent(up{job="letterpress"})
+        # A replica that stops also leaves DNS, so its series ends without ever being 0.
+        expr: |
+          up{job="letterpress"} == 0
+            or absent(up{job="letterpress"})
+            or count by (job) (up{job="letterpress"}) < max_over_time(count by (job) (up{job="letterpress"})[1h:1m])
         for: 1m
         labels: { severity: critical }
-        annotations: { summary: "A replica does not answer, or there is none." }
+        annotations: { summary: "A replica does not answer, one has gone in the last hour, or there is none." }
+
+      - alert: LetterpressUnhealthy
+        expr: sum by (instance) (rate(letterpress_requests_total{route="/health",status="503"}[2m])) > 0
+        for: 3m
+        labels: { severity: critical }
+        annotations: { summary: A replica's engine keeps failing. Read its log and restart it. }
 
       - alert: LetterpressErrors
         expr: |
-          sum(rate(letterpress_requests_total{status=~"5.."}[5m]))
+          sum(rate(letterpress_requests_total{route!~"/health|/ready|/metrics",status=~"5.."}[5m]))
             / sum(rate(letterpress_requests_total{route!~"/health|/ready|/metrics"}[5m])) > 0.01
         for: 5m
         labels: { severity: critical }

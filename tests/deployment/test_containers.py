@@ -1,0 +1,91 @@
+"""The Compose and Kubernetes files, as their own tools read them, and a folder mounted for another user."""
+
+import json
+import os
+import re
+import shutil
+import stat
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from letterpress.service.settings import Settings
+from tests.deployment.programs import DEPLOY
+from tests.harness import COMMAND, ROOT, random_model
+
+pytestmark = pytest.mark.deployment
+
+
+def compose_services(*overrides, folder=ROOT, **shell):
+    """The services as Compose would start them from `folder`, with these variables in the shell."""
+    compose = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
+    files = [f"--file={path}" for path in (ROOT / "docker-compose.yml", *overrides)]
+    options = [f"--project-directory={folder}", "--profile=grafana"]
+    config = subprocess.check_output([*compose, *files, *options, "config", "--format=json"], env=os.environ | shell)
+    return json.loads(config.replace(b"$$", b"$"))["services"]  # `config` doubles each dollar sign
+
+
+def api_key_under_compose(**shell):
+    """The key that the service would get, or None if the check before it fails."""
+    services = compose_services(folder=Path.cwd(), **shell)
+    assert services["letterpress"]["depends_on"]["check-api-key"]["condition"] == "service_completed_successfully"
+    check = subprocess.run(services["check-api-key"]["command"], capture_output=True, text=True)
+    if check.returncode:
+        assert "put the key in single quotes" in check.stderr
+        return None
+    return services["letterpress"]["environment"]["LETTERPRESS_API_KEY"]
+
+
+@pytest.mark.parametrize("overrides", [[], ["compose.replicas.yml"], ["compose.gpu.yml"]])
+def test_compose_files_are_valid_and_publish_on_loopback_only(overrides):
+    services = compose_services(*(DEPLOY / name for name in overrides)).values()
+    published = [(port["host_ip"], port["target"]) for service in services for port in service.get("ports", [])]
+    assert sorted(published) == [("127.0.0.1", port) for port in (3000, 8000, 9090)]
+    mounts = [volume for service in services for volume in service.get("volumes", []) if volume["type"] == "bind"]
+    assert all(Path(mount["source"]).exists() for mount in mounts)
+
+
+@pytest.mark.parametrize(
+    ("typed", "key"),
+    [
+        ("plain", "plain"),
+        ('"in quotes" # costs $nothing', "in quotes"),
+        ("plain  # costs $nothing", "plain"),
+        ("'ab$cd$$e'", "ab$cd$$e"),
+        ("ab$1-$", "ab$1-$"),
+    ],
+)
+def test_compose_and_make_run_get_the_same_api_key(typed, key):
+    Path(".env").write_text(f"# LETTERPRESS_API_KEY=an$old\nLETTERPRESS_API_KEY={typed}\n")
+    assert api_key_under_compose() == Settings.read().api_key.get_secret_value() == key
+
+
+@pytest.mark.parametrize("typed", ["ab$cd", "$abcd", '"ab$cd"', '"a b$_c"', "a#b$$c", " ab$cd # a note"])
+@pytest.mark.parametrize("line", ["LETTERPRESS_API_KEY={}\n", "\ufeffexport LETTERPRESS_API_KEY ={}\r\n"])
+def test_compose_refuses_an_api_key_that_it_would_cut(line, typed):
+    Path(".env").write_text(line.format(typed))
+    assert api_key_under_compose() is None
+
+
+def test_compose_needs_no_env_file_and_takes_a_key_from_the_shell():
+    assert api_key_under_compose() == ""
+    assert api_key_under_compose(LETTERPRESS_API_KEY="ab$cd") == "ab$cd"
+
+
+def test_a_folder_that_the_service_may_not_read_is_refused_with_a_remedy_that_works():
+    """To the container's user, the mode 0600 that save_pretrained gives is what 0200 is to the owner."""
+    folder = random_model(Path("mounted"))
+    (folder / "model.safetensors").chmod(0o200)
+    unprivileged = ["setpriv", "--bounding-set=-all"] if os.geteuid() == 0 else []  # as Compose's cap_drop
+
+    refused = subprocess.run([*unprivileged, COMMAND, "serve", "--model", folder], capture_output=True, text=True)
+    assert refused.returncode != 0 and len(refused.stderr.splitlines()) == 1
+    remedy = re.search(r"chmod -R \S+", refused.stderr)[0]
+    subprocess.run([*remedy.split(), folder], check=True)
+    assert (folder / "model.safetensors").stat().st_mode & stat.S_IROTH
+
+
+def test_the_kubernetes_manifests_fit_the_schema():
+    command = [Path(COMMAND).with_name("kubernetes-validate"), "--strict", DEPLOY / "kubernetes/letterpress.yaml"]
+    assert subprocess.check_output(command, text=True, stderr=subprocess.STDOUT).count("passed for resource") == 4
