@@ -13,8 +13,9 @@ from letterpress.model.sampling import distribution
 from letterpress.model.sampling.distribution import log_softmax, token_mask
 from letterpress.model.sampling.generator import seed_generator
 from letterpress.model.sampling.step import SEEN, STATE, draw_token
+from letterpress.model.sampling.table import StateTable
 
-OBJECT_BYTES = 1024  # Python's own objects around a sampler's arrays
+OBJECT_BYTES = 1536  # Python's own objects around a sampler's arrays
 SMALLEST_PENALTY, LARGEST_PENALTY = 1e-30, 1e30  # float32 holds these, and sees no difference beyond them
 
 
@@ -31,6 +32,7 @@ class Sampling(NamedTuple):
     repetition_penalty: float = 1.0
     frequency_penalty: float = 0.0
     presence_penalty: float = 0.0
+    table: StateTable | None = None  # what may be written; the sample also ends where nothing more can follow
 
     @property
     def has_penalties(self) -> bool:
@@ -64,6 +66,8 @@ class Sampler:
             self._attach("end_tokens", np.array(sampling.end_tokens, np.int32), max(sampling.end_tokens))
         if sampling.has_penalties:
             self._start_penalties(context)
+        if sampling.table is not None:
+            self._start_table(sampling.table)
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         """A copy must point to its own arrays."""
@@ -97,6 +101,18 @@ class Sampler:
         state["seen_count"] = len(prompt_tokens)
         self._attach("seen", seen, highest_token=max(prompt_tokens, default=0))
 
+    def _start_table(self, table: StateTable) -> None:
+        vocabulary = table.vocabulary
+        self._state["table_state"] = table.start
+        if table.closes_in_time:
+            self._state["close_by"] = self.tokens_left
+        self._attach("transitions", table.transitions)
+        self._attach("table_states", table.states)
+        self._attach("sorted_tokens", vocabulary.tokens)
+        self._attach("ranks", vocabulary.ranks, highest_token=len(vocabulary.ranks) - 1)
+        self._attach("utf8", vocabulary.utf8)
+        self._attach("path", np.zeros(vocabulary.longest + 1, np.uint16))
+
     def _attach(self, field: str, array: np.ndarray, highest_token: int = 0) -> None:
         self._arrays[field] = array
         self._state[field] = span_of(array)
@@ -107,8 +123,8 @@ def draw_one(
     logits: np.ndarray, mask: np.ndarray, sampling: Sampling, seed: int, context: Sequence[int] = ()
 ) -> tuple[int, np.ndarray]:
     """The first token that a seed gives, and the probabilities that it was drawn from. `mask` covers the padding."""
-    if not sampling.min_tokens and sampling.end_tokens:  # they cannot matter, and may be another vocabulary's
-        sampling = sampling._replace(end_tokens=())
+    if sampling.end_tokens and not (sampling.min_tokens or sampling.table):
+        sampling = sampling._replace(end_tokens=())  # they cannot matter, and may be another vocabulary's
     return Sampler(sampling, seed, 1, context).draw(logits + mask)
 
 

@@ -8,6 +8,7 @@ from letterpress.model.native.addresses import SPAN, array_in
 from letterpress.model.native.compiler import compiled, inlined
 from letterpress.model.sampling.distribution import LARGEST, add_mask, mask_padding, weigh
 from letterpress.model.sampling.generator import GENERATOR, draw_cumulative, draw_multinomial
+from letterpress.model.sampling.table import CURSOR_FIELDS, constrains, fill_mask, follow
 
 # The settings are `Sampling`'s.
 STATE = np.dtype(
@@ -26,7 +27,9 @@ STATE = np.dtype(
         ("presence_penalty", "f4"),
         ("seen", SPAN),  # SEEN, with room for the tokens to come; empty without penalties
         ("seen_count", "i8"),
+        *CURSOR_FIELDS,
         ("written", "i8"),
+        ("close_by", "i8"),  # the count of tokens in which the table's text is to be finished; 0 for any
         ("generator", GENERATOR),
     ],
     align=True,
@@ -43,9 +46,13 @@ def draw_token(state: State, logits: np.ndarray, vocabulary_size: int, weights: 
     mask_padding(logits, vocabulary_size)
     add_mask(logits, array_in(state.mask, np.float32))
     _penalise(state, logits)
+    end_tokens = array_in(state.end_tokens, np.int32)
     if state.written < state.min_tokens:
-        for token in array_in(state.end_tokens, np.int32):
+        for token in end_tokens:
             logits[token] = -np.inf
+    if constrains(state):
+        fill_mask(state, end_tokens, state.close_by - state.written, weights)
+        add_mask(logits, weights)
 
     total = weigh(logits, state.temperature, state.top_k, state.top_p, state.min_p, weights)
     if state.multinomial:
@@ -62,7 +69,7 @@ def note_token(state: State, token: int) -> bool:
             return True
     if state.seen.length:
         _count(state, token)
-    return False
+    return constrains(state) and follow(state, token)
 
 
 @inlined

@@ -1,0 +1,100 @@
+"""From what a request says may be written to a table of states, for one model's tokens."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from bisect import bisect_left
+from typing import NamedTuple
+
+import numpy as np
+
+from letterpress.model.sampling.patterns.protocol import (
+    BYTES,
+    CPU_SECONDS,
+    DEAD,
+    FREE,
+    MEMORY_BYTES,
+    NEVER,
+    Answer,
+    Order,
+    Refusal,
+)
+from letterpress.model.sampling.table import TABLE_STATE, SortedTokens, StateTable
+from letterpress.model.tokenizers.base import Tokenizer
+
+_processes = threading.Semaphore(2)  # at once: one slow pattern holds up no other, and their memory is bounded
+
+
+class Constraints(NamedTuple):
+    """All that a table depends on, so it is a cache's key too."""
+
+    pattern: str | None = None
+    schema: str | None = None  # JSON, in place of a pattern
+    banned: tuple[str, ...] = ()
+    allowed: tuple[int, ...] | None = None  # the tokens that the sampler's mask lets through
+
+
+class TableMaker:
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._pieces, self._ends = tokenizer.pieces, set(tokenizer.ends)
+        self._not_text = {tokenizer.start, *tokenizer.ends, *tokenizer.special}
+        self._vocabulary = SortedTokens(tokenizer.pieces, tokenizer.ends)
+        self._basic_pieces = _basic(self._vocabulary.pieces)
+        transitions = np.array([[DEAD] * BYTES, [FREE] * BYTES], np.uint16)
+        self.anything = self._table(transitions, distances=[NEVER, 0], is_last=[False, False], start=FREE)
+
+    def make(self, constraints: Constraints) -> StateTable:
+        """Waits for another process, without the GIL, for up to a second. Raises a `Refusal`."""
+        pieces = self._basic_pieces
+        if constraints.allowed is not None:
+            pieces = _basic([self._pieces[token] for token in constraints.allowed if token not in self._ends])
+        answer = _ask(Order(constraints.pattern, constraints.schema, constraints.banned, pieces))
+        by_column = np.frombuffer(answer.transitions, np.uint16).reshape(len(answer.distances), -1)
+        transitions = by_column.take(list(answer.columns), axis=1)
+        table = self._table(transitions, answer.distances, answer.is_last, answer.start)
+        return table._replace(closes_in_time=constraints.schema is not None)
+
+    def unfinished_end(self, prompt: list[int], table: StateTable) -> tuple[int, bytes]:
+        """How many of the prompt's last tokens to write again, and their bytes: the most that one token can cover."""
+        found, ending = (0, b""), b""
+        for count, token in enumerate(reversed(prompt), 1):
+            ending = self._pieces[token] + ending
+            if token in self._not_text or not self._pieces[token] or len(ending) > self._vocabulary.longest:
+                break
+            if count == 1 or self._can_cover(ending, table):  # the last token covers itself
+                found = count, ending
+        return found
+
+    def _can_cover(self, ending: bytes, table: StateTable) -> bool:
+        pieces = self._vocabulary.pieces
+        covering = pieces[bisect_left(pieces, ending) : bisect_left(pieces, ending + b"\xff")]
+        return any(table.allows(piece[len(ending) :]) for piece in covering)
+
+    def _table(self, transitions: np.ndarray, distances: list[int], is_last: list[bool], start: int) -> StateTable:
+        states = np.zeros(len(distances), TABLE_STATE)
+        states["distance"], states["is_last"] = distances, is_last
+        return StateTable(self._vocabulary, transitions, states, start)
+
+
+def _basic(pieces: list[bytes]) -> list[bytes]:
+    """Leaves out the pieces that one-byte pieces can spell. Of GPT-2's 50,257, that keeps 256."""
+    single_bytes = b"".join([piece for piece in pieces if len(piece) == 1])
+    return [piece for piece in pieces if len(piece) == 1 or piece.strip(single_bytes)]
+
+
+def _ask(order: Order) -> Answer:
+    command = [sys.executable, "-S", "-P", "-m", "letterpress.model.sampling.patterns"]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    with _processes:
+        process = subprocess.run(command, input=pickle.dumps(order), capture_output=True, env=environment)
+    if process.returncode in (-signal.SIGPROF, -signal.SIGABRT, -signal.SIGKILL):
+        raise Refusal(f"is too large: it needs over {CPU_SECONDS} s or {MEMORY_BYTES >> 20} MB to compile")
+    if process.returncode:
+        raise RuntimeError(f"compiling a pattern failed: {process.stderr.decode(errors='replace')}")
+    reply = pickle.loads(process.stdout)
+    if isinstance(reply, Refusal):
+        raise reply
+    return reply

@@ -1,0 +1,32 @@
+"""What the process is asked, and what it answers."""
+
+from typing import NamedTuple
+
+from letterpress.model.errors import LetterpressError
+
+CPU_SECONDS = 0.7
+MEMORY_BYTES = 192 << 20
+MOST_STATES = 30_000
+
+BYTES = 256
+DEAD, FREE = 0, 1  # two states of every automaton: nothing may follow, and anything may
+NEVER = 2**31 - 1  # the distance from a state that cannot finish
+
+
+class Refusal(LetterpressError):
+    """The cause, worded to follow the name of a request's field."""
+
+
+class Order(NamedTuple):
+    pattern: str | None
+    schema: str | None  # JSON
+    banned: tuple[str, ...]
+    pieces: list[bytes]  # tokens that are enough to write whatever the model may write
+
+
+class Answer(NamedTuple):
+    start: int
+    transitions: bytes  # uint16 [state, column]
+    columns: bytes  # each byte's
+    distances: list[int]  # for each state, how many of the pieces it takes to finish
+    is_last: list[bool]  # the text is finished there, and nothing can follow
