@@ -197,8 +197,9 @@ def test_a_sampler_that_does_not_fit_never_reaches_compiled_code(backend, bad):
 )
 def test_a_row_that_overflows_is_flagged_and_harms_no_other(odd_folder, kind):
     model, poison = read_model(odd_folder), 19  # the start-up check does not read this token
-    model.tensors["head.weight"] = model.tensors["token_table.weight"].copy()
-    model = replace(model, architecture=replace(model.architecture, tied=False))
+    tensors = {name: np.array(tensor) for name, tensor in model.tensors.items()}
+    tensors["head.weight"] = tensors["token_table.weight"].copy()
+    model = replace(model, architecture=replace(model.architecture, tied=False), tensors=tensors)
     model.tensors["token_table.weight"][poison] = np.nan
     backend = start(model, kind)
     sampling = Sampling(mask=token_mask(SIZE, [token for token in range(SIZE) if token != poison]))
