@@ -22,7 +22,7 @@ from letterpress.model.sampling.patterns.protocol import (
     Order,
     Refusal,
 )
-from letterpress.model.sampling.table import TABLE_STATE, SortedTokens, StateTable
+from letterpress.model.sampling.table import TABLE_STATE, StateTable, TokenTrie
 from letterpress.model.tokenizers.base import Tokenizer
 
 _processes = threading.Semaphore(2)  # at once: one slow pattern holds up no other, and their memory is bounded
@@ -41,8 +41,8 @@ class TableMaker:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._pieces, self._ends = tokenizer.pieces, set(tokenizer.ends)
         self._not_text = {tokenizer.start, *tokenizer.ends, *tokenizer.special}
-        self._vocabulary = SortedTokens(tokenizer.pieces, tokenizer.ends)
-        self._basic_pieces = _basic(self._vocabulary.pieces)
+        self._trie = TokenTrie(tokenizer.pieces, tokenizer.ends)
+        self._basic_pieces = _basic(self._trie.sorted_pieces)
         transitions = np.array([[DEAD] * BYTES, [FREE] * BYTES], np.uint16)
         self.anything = self._table(transitions, distances=[NEVER, 0], is_last=[False, False], start=FREE)
 
@@ -62,21 +62,21 @@ class TableMaker:
         found, ending = (0, b""), b""
         for count, token in enumerate(reversed(prompt), 1):
             ending = self._pieces[token] + ending
-            if token in self._not_text or not self._pieces[token] or len(ending) > self._vocabulary.longest:
+            if token in self._not_text or not self._pieces[token] or len(ending) > self._trie.longest:
                 break
             if count == 1 or self._can_cover(ending, table):  # the last token covers itself
                 found = count, ending
         return found
 
     def _can_cover(self, ending: bytes, table: StateTable) -> bool:
-        pieces = self._vocabulary.pieces
+        pieces = self._trie.sorted_pieces
         covering = pieces[bisect_left(pieces, ending) : bisect_left(pieces, ending + b"\xff")]
         return any(table.allows(piece[len(ending) :]) for piece in covering)
 
     def _table(self, transitions: np.ndarray, distances: list[int], is_last: list[bool], start: int) -> StateTable:
         states = np.zeros(len(distances), TABLE_STATE)
         states["distance"], states["is_last"] = distances, is_last
-        return StateTable(self._vocabulary, transitions, states, start)
+        return StateTable(self._trie, transitions, states, start)
 
 
 def _basic(pieces: list[bytes]) -> list[bytes]:

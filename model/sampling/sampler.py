@@ -102,16 +102,16 @@ class Sampler:
         self._attach("seen", seen, highest_token=max(prompt_tokens, default=0))
 
     def _start_table(self, table: StateTable) -> None:
-        vocabulary = table.vocabulary
+        trie = table.trie
         self._state["table_state"] = table.start
         if table.closes_in_time:
             self._state["close_by"] = self.tokens_left
         self._attach("transitions", table.transitions)
         self._attach("table_states", table.states)
-        self._attach("sorted_tokens", vocabulary.tokens)
-        self._attach("ranks", vocabulary.ranks, highest_token=len(vocabulary.ranks) - 1)
-        self._attach("utf8", vocabulary.utf8)
-        self._attach("path", np.zeros(vocabulary.longest + 1, np.uint16))
+        self._attach("nodes", trie.nodes)
+        self._attach("offsets", trie.offsets, highest_token=len(trie.offsets) - 2)
+        self._attach("utf8", trie.utf8)
+        self._attach("path", np.zeros(trie.longest + 1, np.uint16))
 
     def _attach(self, field: str, array: np.ndarray, highest_token: int = 0) -> None:
         self._arrays[field] = array

@@ -1,7 +1,7 @@
 """A table of states that says what may be written, and the compiled code that follows it.
 
-The table's moves are bytes, so its size does not depend on the vocabulary's. At each step the tokens are walked
-through it in sorted order, where neighbours share most of their way.
+The table's moves are bytes, so its size does not depend on the vocabulary's. At each step a trie of the tokens is
+walked through it.
 """
 
 import os
@@ -23,47 +23,41 @@ TABLE_STATE = np.dtype(
     ],
     align=True,
 )
-SORTED_TOKEN = np.dtype(
-    [
-        ("token", "i4"),
-        ("shared", "i4"),  # bytes in common with the one before
-        ("offset", "i4"),  # of its bytes
-        ("length", "i4"),
-    ],
-    align=True,
-)
+NODE = np.dtype([("token", "u4"), ("depth", "u2"), ("byte", "u1")], align=True)
 # The part of a sampler's state that follows a table. Without one, it is all zeros.
 CURSOR_FIELDS = [
     ("table_state", "i8"),
     ("transitions", SPAN),
     ("table_states", SPAN),
-    ("sorted_tokens", SPAN),
-    ("ranks", SPAN),
+    ("nodes", SPAN),
+    ("offsets", SPAN),
     ("utf8", SPAN),
     ("path", SPAN),  # uint16 scratch: the state after each byte of a token
 ]
 Cursor = Any  # a record with those fields
 
 
-class SortedTokens:
-    """A vocabulary in the order of its bytes, without the tokens that end a sample."""
+class TokenTrie:
+    """The tokens that write text, as nodes in depth-first order. A node bears the first token at or below it."""
 
     def __init__(self, pieces: Sequence[bytes], end_tokens: Collection[int] = ()) -> None:
-        order = sorted(set(range(len(pieces))) - set(end_tokens), key=pieces.__getitem__)
-        self.pieces = [pieces[token] for token in order]
-        self.utf8 = np.frombuffer(b"".join(self.pieces), np.uint8)
-        self.tokens = np.zeros(len(order), SORTED_TOKEN)
-        self.tokens["token"] = order
-        self.tokens["shared"][1:] = [len(os.path.commonprefix(pair)) for pair in pairwise(self.pieces)]
-        self.tokens["length"] = list(map(len, self.pieces))
-        self.tokens["offset"][1:] = np.cumsum(self.tokens["length"])[:-1]
-        self.ranks = np.zeros(len(pieces), np.int32)  # each token's index in `tokens`
-        self.ranks[order] = range(len(order))
-        self.longest = int(self.tokens["length"].max(initial=0))
+        lengths = np.array(list(map(len, pieces)))
+        self.utf8 = np.frombuffer(b"".join(pieces), np.uint8)
+        self.offsets = np.cumsum([0, *lengths], dtype=np.int64)  # of each token's bytes, and of their end
+        self.longest = int(lengths.max())
+
+        tokens = sorted(set(np.flatnonzero(lengths).tolist()) - set(end_tokens), key=pieces.__getitem__)
+        self.sorted_pieces = [pieces[token] for token in tokens]
+        shared = [len(os.path.commonprefix(pair)) for pair in pairwise([b"", *self.sorted_pieces])]
+        new_nodes = np.maximum(lengths[tokens] - shared, 1)  # a piece that stands twice has its last node twice
+        self.nodes = np.zeros(new_nodes.sum(), NODE)
+        self.nodes["token"] = np.repeat(tokens, new_nodes)
+        self.nodes["depth"] = np.arange(len(self.nodes)) - np.repeat(new_nodes.cumsum() - lengths[tokens], new_nodes)
+        self.nodes["byte"] = self.utf8[self.offsets[self.nodes["token"]] + self.nodes["depth"]]
 
 
 class StateTable(NamedTuple):
-    vocabulary: SortedTokens
+    trie: TokenTrie
     transitions: np.ndarray  # uint16 [state, byte]
     states: np.ndarray  # TABLE_STATE
     start: int
@@ -71,7 +65,7 @@ class StateTable(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        """Without the vocabulary, which all tables share."""
+        """Without the trie, which all tables share."""
         return self.transitions.nbytes + self.states.nbytes
 
     def allows(self, beginning: bytes) -> bool:
@@ -101,9 +95,9 @@ def fill_mask(cursor: Cursor, end_tokens: np.ndarray, tokens_left: int, mask: np
 
     If the text can be finished in `tokens_left`, only tokens that keep it so may come.
     """
-    states, tokens = array_in(cursor.table_states, TABLE_STATE), array_in(cursor.sorted_tokens, SORTED_TOKEN)
-    transitions, utf8 = array_in(cursor.transitions, np.uint16), array_in(cursor.utf8, np.uint8)
-    path, distance = array_in(cursor.path, np.uint16), states[cursor.table_state].distance
+    transitions, states = array_in(cursor.transitions, np.uint16), array_in(cursor.table_states, TABLE_STATE)
+    nodes, path = array_in(cursor.nodes, NODE), array_in(cursor.path, np.uint16)
+    distance = states[cursor.table_state].distance
 
     for at in range(0, len(mask), LANES):
         store(mask, at, splat(-np.inf))
@@ -112,21 +106,16 @@ def fill_mask(cursor: Cursor, end_tokens: np.ndarray, tokens_left: int, mask: np
             mask[token] = 0
 
     too_far = tokens_left if 0 < distance <= tokens_left else NEVER
-    path[0], depth = cursor.table_state, 0  # path[: depth + 1] is the way of the token before, until it died
-    for index in range(len(tokens)):
-        entry = tokens[index]
-        if entry.shared > depth:  # it holds the byte that killed the one before
+    path[0], deepest = cursor.table_state, 0
+    for index in range(len(nodes)):
+        node = nodes[index]
+        if node.depth > deepest:  # it lies below a dead node
             continue
-        depth = entry.shared
-        state = np.int64(path[depth])
-        while depth < entry.length:
-            state = np.int64(transitions[state * BYTES + utf8[entry.offset + depth]])
-            if state == DEAD:
-                break
-            depth += 1
-            path[depth] = state
-        if states[state].distance < too_far:
-            mask[entry.token] = 0
+        state = transitions[np.uint32(path[node.depth] * BYTES + node.byte)]
+        path[np.uint32(node.depth + 1)] = state
+        deepest = node.depth + (state != DEAD)
+        # A node that no token ends at writes too, which spares a branch. A later node then writes over it.
+        mask[node.token] = np.float32(0) if states[state].distance < too_far else np.float32(-np.inf)
 
 
 @inlined
@@ -137,8 +126,8 @@ def constrains(cursor: Cursor) -> bool:
 @inlined
 def follow(cursor: Cursor, token: int) -> bool:
     """Move past a token, and say whether nothing can follow it."""
-    entry = array_in(cursor.sorted_tokens, SORTED_TOKEN)[array_in(cursor.ranks, np.int32)[token]]
+    offsets = array_in(cursor.offsets, np.int64)
     transitions, utf8 = array_in(cursor.transitions, np.uint16), array_in(cursor.utf8, np.uint8)
-    for at in range(entry.offset, entry.offset + entry.length):
+    for at in range(offsets[token], offsets[token + 1]):
         cursor.table_state = transitions[cursor.table_state * BYTES + utf8[at]]
     return array_in(cursor.table_states, TABLE_STATE)[cursor.table_state].is_last

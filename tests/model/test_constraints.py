@@ -32,29 +32,8 @@ def vocabulary(pieces, end=None):
 
 # Each has as many tokens as the odd model.
 LETTERS = vocabulary("abAé1 \n" + "cdefghijklmnopq.", end=22)
-SUBWORDS = vocabulary(
-    [
-        *"abA1 \n",
-        b"\xc3",
-        b"\xa9",
-        "é",
-        "ab",
-        "aba",
-        "ba",
-        "bb",
-        " a",
-        b"a\xc3",
-        "11",
-        "A1",
-        "c",
-        "",
-        "a",
-        "ca",
-        "d",
-        "$",
-    ],
-    end=22,
-)
+LONGER = ["é", "ab", "aba", "ba", "bb", " a", b"a\xc3", "11", "A1", "ca", "cadd"]
+SUBWORDS = vocabulary([*"abA1 \n", b"\xc3", b"\xa9", *LONGER, *"cad$"], end=22)  # with a twice
 WORDS = vocabulary(["ab", "ba", "aab", "é1", " A", "\n", "11", *[f" {letter}" for letter in "cdefghijklmnopqr"]])
 BYTES = vocabulary([*[bytes([byte]) for byte in range(256)], '":', '",', "true", '"}', "<end>"], end=260)
 
@@ -142,7 +121,7 @@ def test_exactly_the_tokens_that_can_finish_may_come_first():
         probabilities = draw_one(np.zeros(32, np.float32), token_mask(SIZE), sampling, 0)[1]
         return [tokenizer.pieces[token] for token in np.flatnonzero(probabilities)]
 
-    assert first(SUBWORDS, "(aé|abz)?") == [b"a", b"a\xc3", b"", b"a", b"$"]
+    assert first(SUBWORDS, "(aé|abz)?") == [b"a", b"a\xc3", b"a", b"$"]
     assert first(WORDS, "ab1|ba11|aab") == [b"ba", b"aab"]  # no token writes one 1
 
 
