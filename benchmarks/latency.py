@@ -12,12 +12,12 @@ from benchmarks.contenders.letterpress import COMPLETION_TOKENS, serving
 from benchmarks.load import repeat, wrk
 from benchmarks.workloads import prompts
 from letterpress.model.backends.base import Row
-from letterpress.model.backends.cpu.products import corner, multiply
+from letterpress.model.backends.cpu.products import ABSENT, SET, corner, multiply
 from letterpress.model.backends.cpu.team import Team, barrier
-from letterpress.model.backends.startup import start_backend
+from letterpress.model.backends.startup import Launcher
 from letterpress.model.hardware import usable_cores
 from letterpress.model.native.compiler import entry_without_gil
-from letterpress.model.native.vectors import aligned_zeros
+from letterpress.model.native.pages import untouched_zeros
 from letterpress.model.storage.locating import open_model
 
 
@@ -37,7 +37,8 @@ def _figures(seconds: int, cache: Path) -> Iterator[tuple[str, str]]:
         memory = wrk(running, "/generate", texts(8, max_tokens=100), 256, seconds).memory
         yield "Resident after that start, at 256 connections", f"{memory:.0f} MB"
 
-    backend = start_backend(open_model(None), "kernel", "cpu", 1, usable_cores(), cache)
+    with Launcher("kernel", "cpu", "float32", usable_cores(), cache) as launcher:
+        backend = launcher.start(model, slots=1)
 
     def kernel_time(length: int) -> float:
         row = Row(0, prompts(model, length, 1)[0], 0, length - 1, keep_logits=True)
@@ -91,17 +92,15 @@ def _figures(seconds: int, cache: Path) -> Iterator[tuple[str, str]]:
             "`/next-letter` beside 32 long generations, p50 / p99",
             f"{beside.p50 * 1e3:.1f} / {beside.p99 * 1e3:.1f} ms",
         )
-    backend.close()
     yield "A barrier between two cores", f"{_barrier_seconds() * 1e9:.0f} ns"
     yield "One core's ceiling in float32", f"{_ceiling() / 1e9:.0f} GFLOP/s"
 
 
 @entry_without_gil
 def _multiply_often(left: np.ndarray, right: np.ndarray, out: np.ndarray, times: int) -> None:
+    rows, (vectors, depth, _) = len(left), right.shape
     for _ in range(times):
-        multiply(
-            corner(left, 0, 0), corner(right, 0, 0), 0, corner(out, 0, 0), False, len(left), right.shape[1], len(right)
-        )
+        multiply(corner(left, 0, 0), corner(right, 0, 0), ABSENT, ABSENT, corner(out, 0, 0), SET, rows, depth, vectors)
 
 
 @entry_without_gil
@@ -121,6 +120,6 @@ def _barrier_seconds() -> float:
 
 def _ceiling() -> float:
     """The rate of a product that stays in the core's caches."""
-    arrays = aligned_zeros(48, 144), aligned_zeros(4, 128, 16), aligned_zeros(48, 80)
+    arrays = untouched_zeros(48, 144), untouched_zeros(4, 128, 16), untouched_zeros(48, 80)
     _multiply_often(*arrays, 1)
     return repeat(lambda: _multiply_often(*arrays, 1000) or 2 * 48 * 128 * 64 * 1000, 1).rate

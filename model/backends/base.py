@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from letterpress.model.config import Architecture
+from letterpress.model.config import Architecture, Precision
 from letterpress.model.sampling.sampler import Sampler
 
 SMALLEST_BURST = 32  # positions
-BURST_MULTIPLY_ADDS = 256_000_000  # a few milliseconds of one core
+BURST_MULTIPLY_ADDS = {"float32": 256_000_000, "int8": 512_000_000}  # a few milliseconds of one core
 PASS_OVERHEAD = 4  # reading the weights for a pass takes as long as this many positions' arithmetic
 
 
@@ -51,10 +51,11 @@ class Backend(ABC):
     workers: int = 1  # calls of `advance` that may run at once, on different slots
     has_short_bursts: bool = False  # a few milliseconds at most
 
-    def __init__(self, shape: Architecture, slots: int, threads: int) -> None:
-        self.shape, self.slots, self.threads = shape, slots, threads
-        block = shape.width * (4 * shape.attention_width + 2 * shape.mlp_width)
-        affordable = BURST_MULTIPLY_ADDS // (shape.blocks * block)
+    def __init__(self, shape: Architecture, slots: int, threads: int, precision: Precision = "float32") -> None:
+        self.shape, self.slots, self.threads, self.precision = shape, slots, threads, precision
+        attention = sum(shape.query_key_value_widths) + shape.attention_width
+        block = shape.width * (attention + (2 + shape.gated_mlp) * shape.mlp_width)
+        affordable = BURST_MULTIPLY_ADDS[precision] // (shape.blocks * block)
         # What one thread does in a burst: so many positions, in so many passes over the weights.
         self.burst_positions = min(max(affordable, SMALLEST_BURST), 2048)
         self.burst_passes = min(max(affordable // PASS_OVERHEAD, 1), 256)
@@ -76,4 +77,4 @@ class Backend(ABC):
         """Give that memory back."""
 
     def close(self) -> None:  # noqa: B027
-        """End the backend's threads."""
+        """Does nothing: a backend's memory goes when it is dropped."""

@@ -1,65 +1,128 @@
-"""Choosing a backend, warming it up, and checking it against the definition."""
+"""Choosing a backend for a model, starting it, and checking it against the definition."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+import logging
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
-from letterpress.model.backends import passes
 from letterpress.model.backends.base import Backend, Row
+from letterpress.model.backends.cpu import memory
 from letterpress.model.backends.cpu.backend import KernelBackend
-from letterpress.model.backends.cpu.forward import run
-from letterpress.model.backends.reference import reference_logits
-from letterpress.model.config import Architecture, BackendChoice, Device
+from letterpress.model.backends.machine_code import load_machine_code
+from letterpress.model.backends.reference import Reference
+from letterpress.model.config import Architecture, BackendChoice, Device, Precision
 from letterpress.model.errors import LetterpressError
 from letterpress.model.hardware import choose_device, prepare
-from letterpress.model.native.compiler import compile_cache
-from letterpress.model.native.vectors import padded
-from letterpress.model.sampling import sampler
+from letterpress.model.native.pages import trim_heap
 from letterpress.model.storage.folder import Model
 
-ENTRIES = (run, passes.plan_pass, passes.conclude_pass, *sampler.ENTRIES)
 CHECKED_TOKENS = 24
-TOLERANCE = 1e-4  # of the largest score, or absolute where logits are under 1
+FLOAT32_TOLERANCE = 1e-4  # of the largest logit, or absolute where logits are under 1
+INT8_TOLERANCE = 0.2  # of the logits' spread, likewise; a wrong computation is off by about the whole spread
+LEAST_FOR_GPU = 30_000_000  # parameters; a smaller model's step on a card is mostly the cost of launching it
+
+
+class Launcher:
+    """Starts backends, from any thread.
+
+    The models of one `with` block share the process that checks them, which ends with the block. The backends live on
+    until they are dropped, and the launcher may be entered again.
+    """
+
+    def __init__(
+        self, kind: BackendChoice, device: Device, precision: Precision, threads: int, cache_folder: Path
+    ) -> None:
+        if kind == "kernel" and device == "cuda":
+            raise LetterpressError("the kernel backend runs on a CPU only; use --backend torch with --device cuda")
+        if precision == "int8" and (kind == "torch" or device == "cuda"):
+            raise LetterpressError("the torch backend has no int8; use --precision float32, or the kernel on a CPU")
+        if device == "cuda":
+            choose_device(device)  # refuses a machine without one
+        self._kind, self._device, self._precision, self._threads = kind, device, precision, threads
+        self._cache_folder, self._reference = cache_folder, Reference()
+
+    def __enter__(self) -> Self:
+        if self._kind != "torch":
+            self._reference.prepare()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._reference.close()
+        trim_heap()
+
+    def start(self, model: Model, slots: int) -> Backend:
+        """A LetterpressError concerns this model alone."""
+        load_machine_code(self._cache_folder)
+        shape = model.architecture
+        tokens = [(7 * index + 1) % shape.vocabulary_size for index in range(min(CHECKED_TOKENS, shape.window))]
+        try:
+            on_gpu = self._wants_gpu(shape) and choose_device(self._device) == "cuda"
+            expected = self._reference.logits(shape, model.tensors, tokens)
+            if on_gpu and (backend := self._try_gpu(model, slots, tokens, expected)):
+                return backend
+            return _checked(self._on_cpu(model, slots), tokens, expected)
+        except (MemoryError, OSError) as error:
+            raise LetterpressError(f"the model could not be loaded: {str(error) or 'out of memory'}") from error
+
+    def _wants_gpu(self, shape: Architecture) -> bool:
+        if self._device == "auto" and self._kind == "auto":
+            return self._precision == "float32" and shape.parameters >= LEAST_FOR_GPU
+        return self._device != "cpu" and self._kind != "kernel"
+
+    def _try_gpu(self, model: Model, slots: int, tokens: list[int], expected: np.ndarray) -> Backend | None:
+        try:
+            return _checked(self._in_torch(model, slots, "cuda"), tokens, expected)
+        except Exception as error:  # a card that is too old or too full fails in many ways
+            cause = str(error).strip().partition("\n")[0]
+            if self._device == "cuda":
+                raise LetterpressError(f"the GPU cannot run this model ({cause}); use --device cpu") from error
+            logging.getLogger(__name__).warning("the GPU cannot run %s, so the CPU will: %s", model.name, cause)
+            return None
+
+    def _on_cpu(self, model: Model, slots: int) -> Backend:
+        if self._kind == "torch":
+            prepare("cpu", self._threads)  # the one case in which torch's threads are ours to set
+            return self._in_torch(model, slots, "cpu")
+        return KernelBackend(model.architecture, model.tensors, slots, self._threads, self._precision)
+
+    def _in_torch(self, model: Model, slots: int, device: str) -> Backend:
+        from letterpress.model.backends.pytorch import TorchBackend
+
+        return TorchBackend(model.architecture, model.tensors, slots, self._threads, device)
+
+
+def _checked(backend: Backend, tokens: list[int], expected: np.ndarray) -> Backend:
+    """Score the text in one pass, then its last token through the KV cache, and refuse numbers that are off."""
+    if not np.isfinite(expected).all():
+        raise LetterpressError("the model's weights overflow: its logits are not finite on a plain text")
+    whole, step = (
+        backend.advance([Row(slot=0, tokens=tokens, cached=cached, first_scored=cached, keep_logits=True)])[0].logits
+        for cached in (0, len(tokens) - 1)
+    )
+    backend.clear(0)
+    assert whole is not None and step is not None
+    errors = np.vstack([whole, step])[:, : expected.shape[1]] - np.vstack([expected, expected[-1:]])
+    if backend.precision == "int8":  # a shift of all of a position's logits changes no probability
+        error, allowed = errors.std(axis=1).mean(), INT8_TOLERANCE * max(1, expected.std(axis=1).mean())
+        remedy = "use --precision float32"
+    else:
+        error, allowed = np.abs(errors).max(), FLOAT32_TOLERANCE * max(1, np.abs(expected).max())
+        remedy = "try another --backend or --device"
+    if not error <= allowed:
+        raise LetterpressError(
+            f"the {backend.name} backend on {backend.device} in {backend.precision} is off by {error:.2g} "
+            f"from the model's definition, so it will not serve; {remedy}"
+        )
+    return backend
 
 
 def slot_bytes(shape: Architecture) -> int:
-    return 2 * 4 * shape.blocks * shape.heads * padded(shape.head_size) * padded(shape.window)
+    return memory.slot_bytes(shape, shape.window)
 
 
 def start_backend(
     model: Model, kind: BackendChoice, device: Device, slots: int, threads: int, cache_folder: Path
 ) -> Backend:
-    if kind == "kernel" and device == "cuda":
-        raise LetterpressError("the kernel backend runs on a CPU only; use --backend torch with --device cuda")
-    shape, chosen = model.architecture, choose_device("cpu" if kind == "kernel" else device)
-    tokens = [(7 * index + 1) % shape.vocabulary_size for index in range(min(CHECKED_TOKENS, shape.window))]
-    backend: Backend
-    with ThreadPoolExecutor(1) as pool, compile_cache(cache_folder, ENTRIES):
-        if kind != "torch" and chosen == "cpu":
-            expected = pool.submit(reference_logits, shape, model.tensors, tokens)
-            backend = KernelBackend(shape, model.tensors, slots, threads)
-        else:
-            from letterpress.model.backends.pytorch import TorchBackend
-
-            expected = pool.submit(reference_logits, shape, model.tensors, tokens)
-            expected.result()  # before the threads are set, since it sets them too
-            backend = TorchBackend(shape, model.tensors, slots, threads, prepare(chosen, threads))
-        sampler.warm_up()
-        check_backend(backend, tokens, expected.result)
-    return backend
-
-
-def check_backend(backend: Backend, tokens: list[int], reference: Callable[[], np.ndarray]) -> None:
-    """Score the text in one pass, then its last token through the cache, and refuse numbers that are off."""
-    for cached in (0, len(tokens) - 1):
-        row = Row(slot=0, tokens=tokens, cached=cached, first_scored=cached, keep_logits=True)
-        logits, expected = backend.advance([row])[0].logits, reference()[cached:]
-        assert logits is not None
-        error = np.abs(logits[:, : expected.shape[1]] - expected).max()
-        if not error <= TOLERANCE * max(1, np.abs(expected).max()):
-            raise LetterpressError(
-                f"the {backend.name} backend on {backend.device} is off by {error:.2g} from the model's definition, "
-                "so it will not serve; try another --backend or --device"
-            )
+    with Launcher(kind, device, "float32", threads, cache_folder) as launcher:
+        return launcher.start(model, slots)

@@ -5,6 +5,7 @@ import hashlib
 import io
 import logging
 import shutil
+import sys
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
@@ -13,10 +14,13 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from llvmlite import binding
 
 from letterpress.model.storage.files import write_atomically
 
 COMPILED_SOURCES = ("native/**/*.py", "backends/**/*.py", "sampling/**/*.py", "config.py", "window.py")
+_CHOSEN_FEATURES = numba.config.CPU_FEATURES
+CPU_FEATURES = (binding.get_host_cpu_features().flatten() if _CHOSEN_FEATURES is None else _CHOSEN_FEATURES).split(",")
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -52,16 +56,13 @@ def entry_without_gil(function: Function) -> Function:
 
 
 @contextlib.contextmanager
-def compile_cache(folder: Path, entries: Sequence[Any]) -> Iterator[None]:
-    """Inside, the first call of each entry loads its machine code from `folder`, or compiles and leaves it there.
+def compile_cache(folder: Path, entries: Sequence[Any], compile_into: Callable[[Path], None]) -> Iterator[None]:
+    """Inside, the first call of each entry loads its machine code from `folder`. `compile_into` makes what is missing.
 
     Numba's own cache must be writable, trusts damaged files and misses changes to a callee's source.
     So it works on a private copy of a zip archive, which has checksums and is named after the sources.
     """
-    paths = [path for pattern in COMPILED_SOURCES for path in sorted(Path(__file__).parents[1].glob(pattern))]
-    sources = b"".join(path.read_bytes() for path in paths)
-    version = hashlib.sha256(sources + f"{__file__} {numba.config.BOUNDSCHECK}".encode()).hexdigest()
-    archive = folder / f"kernel-{version[:16]}.zip"
+    archive = folder / f"kernel-{_version()}.zip"
     with contextlib.ExitStack() as cleanup:
         private = None
         with _tolerating("there is no temporary folder, so the compile cache is not used"):
@@ -69,19 +70,51 @@ def compile_cache(folder: Path, entries: Sequence[Any]) -> Iterator[None]:
         if private is None:
             yield
             return
-        try:
-            with zipfile.ZipFile(archive) as packed:
-                packed.extractall(private)
-        except Exception:  # missing or damaged, in one of the many ways that zipfile reports
-            shutil.rmtree(private)
+        found = _unpack(archive, private)
+        if not found:
             logging.getLogger(__name__).info("compiling for this CPU; later starts reuse the result")
-        numba.config.CACHE_DIR = str(private)
-        for function in entries:
-            function.enable_caching()
-        yield
-        if any(function.stats.cache_misses for function in entries):
+            with _tolerating("no process could be started, so this one compiles"):
+                compile_into(private)
+        with caching_in(private, entries):
+            yield
+        if not found or any(function.stats.cache_misses for function in entries):
             with _tolerating("the compile cache could not be written, so the next start compiles too"):
                 _pack(private, archive)
+
+
+@contextlib.contextmanager
+def caching_in(folder: Path, entries: Sequence[Any]) -> Iterator[None]:
+    """Numba's own cache, for these functions alone. Its setting is the whole process's, so it is put back at once."""
+    setting, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    try:
+        for function in entries:
+            function.enable_caching()
+    finally:
+        numba.config.CACHE_DIR = setting
+    try:
+        yield
+    finally:
+        for function in entries:
+            function._cache.disable()
+
+
+def _version() -> str:
+    """Of everything that the machine code depends on."""
+    paths = [path for pattern in COMPILED_SOURCES for path in sorted(Path(__file__).parents[1].glob(pattern))]
+    processor = numba.config.CPU_NAME or binding.get_host_cpu_name()
+    setting = (__file__, sys.version, numba.__version__, numba.config.BOUNDSCHECK, processor, sorted(CPU_FEATURES))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths) + repr(setting).encode()).hexdigest()[:16]
+
+
+def _unpack(archive: Path, private: Path) -> bool:
+    try:
+        with zipfile.ZipFile(archive) as packed:
+            packed.extractall(private)
+    except Exception:  # missing or damaged, in one of the many ways that zipfile reports
+        shutil.rmtree(private)
+        private.mkdir(0o700)
+        return False
+    return True
 
 
 def _pack(private: Path, archive: Path) -> None:

@@ -19,6 +19,7 @@ from letterpress.model.native.compiler import inlined
 LANES = 16
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
 INTEGERS = ir.VectorType(ir.IntType(32), LANES)
+ROUNDER = 1.5 * 2**23  # add it to a float, and the sum's low bits hold that float, rounded to a whole number
 Vector = Any
 
 
@@ -40,14 +41,6 @@ def padded(count: int) -> int:
     return -(-count // LANES) * LANES
 
 
-def aligned_zeros(*shape: int) -> np.ndarray:
-    """Float32 zeros that start on a cache line."""
-    count = int(np.prod(shape))
-    memory = np.zeros(count + LANES, np.float32)
-    skip = -memory.ctypes.data // 4 % LANES
-    return memory[skip : skip + count].reshape(shape)
-
-
 # LLVM building blocks.
 
 
@@ -57,7 +50,7 @@ def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 
 
 def emit_splat(builder: Any, number: Any) -> Any:
-    first = builder.insert_element(FLOATS(ir.Undefined), number, ir.IntType(32)(0))
+    first = builder.insert_element(ir.VectorType(number.type, LANES)(ir.Undefined), number, ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, INTEGERS([0] * LANES))
 
 
@@ -99,11 +92,14 @@ def _fold(combine: Callable[..., Any]) -> Any:
 
     def emit(builder: Any, vector: Any) -> Any:
         for half in (8, 4, 2, 1):
-            swapped = builder.shuffle_vector(vector, vector, INTEGERS([lane ^ half for lane in range(LANES)]))
-            vector = combine(builder, vector, swapped)
+            vector = combine(builder, vector, _emit_swap(builder, vector, half))
         return builder.extract_element(vector, ir.IntType(32)(0))
 
     return _operation(emit, types.float32)
+
+
+def _emit_swap(builder: Any, vector: Any, distance: int) -> Any:
+    return builder.shuffle_vector(vector, vector, INTEGERS([lane ^ distance for lane in range(LANES)]))
 
 
 def _emit_maximum(builder: Any, a: Any, b: Any) -> Any:
@@ -132,6 +128,7 @@ minimum = _operation(lambda builder, a, b: builder.select(builder.fcmp_ordered("
 magnitude = _operation(lambda builder, a: call(builder, f"llvm.fabs.v{LANES}f32", FLOATS, a))
 # where_less(a, b, then, otherwise)
 where_less = _operation(lambda builder, a, b, c, d: builder.select(builder.fcmp_ordered("<", a, b), c, d))
+swap_pairs = _operation(lambda builder, a: _emit_swap(builder, a, 1))
 lane_sum = _fold(lambda builder, a, b: builder.fadd(a, b))
 lane_maximum = _fold(_emit_maximum)
 _lane_numbers = _operation(lambda builder, first: builder.fadd(first, FLOATS([float(lane) for lane in range(LANES)])))
@@ -206,8 +203,8 @@ def load_up_to(floats: np.ndarray, at: int, end: int, filler: float) -> Vector:
 @inlined
 def exp2(x: Vector) -> Vector:
     """2 ** x for x up to 100, within 2e-7 of its value. Below -100 it is zero, which keeps slow denormals away."""
-    shifted = x + 12582912.0  # 1.5 * 2**23: the sum's low bits hold x, rounded to a whole number
-    rest = x - (shifted - 12582912.0)
+    shifted = x + ROUNDER
+    rest = x - (shifted - ROUNDER)
     power = fma(fma(rest, 0.00132647423, 0.00967151798), rest, 0.0555073376)
     power = fma(fma(fma(power, rest, 0.24022242), rest, 0.693146978), rest, 1.0)
     return where_less(x, -100.0, 0.0, _add_to_exponent(power, shifted))

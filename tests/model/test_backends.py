@@ -1,25 +1,50 @@
 """The contract that every backend passes, against the plain loop in float64."""
 
 import copy
+import os
 import random
-from pathlib import Path
+import subprocess
+import sys
+from typing import get_args
 
 import numpy as np
 import pytest
-import torch
 
-from letterpress.model.backends import startup
 from letterpress.model.backends.base import Row, Trace
 from letterpress.model.backends.cpu import backend as kernel
-from letterpress.model.backends.cpu import memory
-from letterpress.model.errors import LetterpressError
+from letterpress.model.backends.cpu import packing
+from letterpress.model.backends.startup import Launcher
+from letterpress.model.config import CHOICES
 from letterpress.model.sampling.sampler import Sampler, Sampling
-from letterpress.model.storage.folder import read_model
+from letterpress.model.storage.folder import Model, read_model, write_model
 from letterpress.service.settings import Settings
-from tests.harness import SHAKESPEARE, STORY, random_model
+from tests.harness import ROOT, SHAKESPEARE, STORY, random_model
 from tests.oracle import Oracle
 
 BACKENDS = [("kernel", "cpu"), ("torch", "cpu"), pytest.param(("torch", "cuda"), marks=pytest.mark.gpu)]
+PRECISIONS = ["float32", "int8"]
+OVERFLOWING = 19  # a token that the start-up check does not read
+LLAMA = {"norm": "rms", "positions": "rotary", "activation": "silu", "gated_mlp": True}
+LLAMA |= {"heads": 9, "kv_heads": 3, "width": 162, "mlp_width": 150}
+
+
+def random_variant(seed):
+    choose = random.Random(seed).choice
+    heads, kv_heads = choose([(2, 2), (3, 1), (4, 2), (6, 3)])
+    switches = ("tied", "gated_mlp", "final_norm", "qkv_bias", "linear_bias", "norm_bias", "head_bias")
+    return {
+        **{name: choose(get_args(choices)) for name, choices in CHOICES.items()},
+        **{name: choose([False, True]) for name in switches},
+        "heads": heads,
+        "kv_heads": kv_heads,
+        "head_size": choose([4, 16, 22]),
+        "width": choose([16, 24, 40]),
+        "blocks": choose([1, 2, 3]),
+        "norm_epsilon": choose([1e-6, 1e-2]),
+        "rotary_base": choose([30.0, 1e5]),
+    }
+
+
 SHAPES = {
     "3 heads of 6": {},
     "one block, one head": {"blocks": 1, "heads": 1, "width": 33, "window": 33, "activation": "relu"},
@@ -28,11 +53,25 @@ SHAPES = {
     "no attention output": {"attention_output": False},
     "narrow heads, odd MLP": {"width": 20, "head_size": 5, "mlp_width": 37},
     "window of 1": {"window": 1},
+    "llama": LLAMA,
+    "norms after sums": {"norm_place": "after", "final_norm": False, "width": 36, "norm_epsilon": 0.01},
+    "no positions, one key head": {"positions": "none", "kv_heads": 1, "activation": "silu"},
+    **{f"random variant {seed}": random_variant(seed) for seed in range(8)},
 }
 
 
-def start(folder, backend=("kernel", "cpu"), threads=2):
-    return startup.start_backend(read_model(folder), *backend, 32, threads, Settings().cache_dir)
+def start(folder, backend=("kernel", "cpu"), threads=2, precision="float32"):
+    with Launcher(*backend, precision, threads, Settings().cache_dir) as launcher:
+        return launcher.start(read_model(folder), slots=32)
+
+
+def overflowing_model(folder):
+    """Its weights are finite, but one token's vector is too large to sum."""
+    model = read_model(random_model(folder, tied=False))
+    tensors = dict(model.tensors)
+    tensors["token_table.weight"][OVERFLOWING] = 3e38
+    write_model(Model(model.architecture, model.tokenizer, tensors), folder, replace=True)
+    return folder
 
 
 def row(tokens, steps=0, slot=0, cached=0, first=None, stride=1, seed=0, trace=None):
@@ -92,12 +131,23 @@ class TestContract:
         for result in results:
             assert_close(result.logits, oracle.run(tokens)[0][7:])
 
-    def test_the_trace_is_the_definitions(self, odd_folder, backend):
+    @pytest.mark.parametrize("variant", [{}, {"norm_place": "after", "kv_heads": 1, "positions": "rotary"}], ids=str)
+    def test_the_trace_is_the_definitions(self, tmp_path, variant, backend):
+        folder = random_model(tmp_path / "model", **variant)
         tokens, trace = text(13), Trace(np.zeros((2, 3, 13, 13), np.float32), np.zeros((3, 13), np.float32))
-        start(odd_folder, backend).advance([row(text(9, 1), 3), row(tokens, slot=1, first=0, trace=trace)])
-        _, attention, lengths = Oracle(odd_folder).run(tokens)
+        start(folder, backend).advance([row(text(9, 1), 3), row(tokens, slot=1, first=0, trace=trace)])
+        _, attention, lengths = Oracle(folder).run(tokens)
         np.testing.assert_allclose(trace.attention, attention, atol=1e-5)
         np.testing.assert_allclose(trace.lengths, lengths, rtol=1e-5)
+
+    def test_an_overflow_spoils_neither_the_positions_before_it_nor_a_later_text(self, tmp_path, backend):
+        folder = overflowing_model(tmp_path / "model")
+        running, tokens = start(folder, backend), [1, 2, 3, 4, 5, 6]
+        assert running.advance([row([*tokens[:3], OVERFLOWING, *tokens])])[0].overflowed
+        for cached in (3, 0):
+            (result,) = running.advance([row(tokens, cached=cached, first=3)])
+            assert not result.overflowed
+            assert_close(result.logits, Oracle(folder).run(tokens)[0][3:])
 
     @pytest.mark.parametrize("bad", [row([23]), row([-1]), row([1], slot=32), row([1], 1, cached=1), row([], 1)])
     def test_a_bad_row_never_reaches_compiled_code(self, odd_folder, backend, bad):
@@ -105,9 +155,10 @@ class TestContract:
             start(odd_folder, backend).advance([bad])
 
 
+@pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.usefixtures("eager_teams")
-def test_the_kernel_gives_the_same_bits_in_any_batch_on_any_threads(folder):
-    alone, chooser = start(folder, threads=1), random.Random(0)
+def test_the_kernel_gives_the_same_bits_in_any_batch_on_any_threads(folder, precision):
+    alone, chooser = start(folder, threads=1, precision=precision), random.Random(0)
     window = alone.shape.window
     rows = [
         row(
@@ -121,24 +172,24 @@ def test_the_kernel_gives_the_same_bits_in_any_batch_on_any_threads(folder):
     ]
     expected = {each.slot: alone.advance([copy.deepcopy(each)])[0] for each in rows}
     for threads in (1, 2, 3):
-        backend = start(folder, threads=threads)
+        backend = start(folder, threads=threads, precision=precision)
         for size in (1, 2, 7, 20):
             batch = copy.deepcopy(chooser.sample(rows, size))
             for each, result in zip(batch, backend.advance(batch), strict=True):
                 assert result.tokens == expected[each.slot].tokens
                 assert result.logits.tobytes() == expected[each.slot].logits.tobytes()
-        backend.close()
 
 
-def test_the_kernels_cached_steps_equal_its_whole_pass_to_the_bit(folder):
-    backend = start(folder)
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_the_kernels_cached_steps_equal_its_whole_pass_to_the_bit(folder, precision):
+    backend = start(folder, precision=precision)
     (steps,) = backend.advance([row([3], backend.shape.window)])
     (whole,) = backend.advance([row([3, *steps.tokens[:-1]], first=0)])
     assert steps.logits.tobytes() == whole.logits.tobytes()
 
 
 def test_the_kernel_without_its_first_block_tables(odd_folder, monkeypatch):
-    monkeypatch.setattr(memory, "LARGEST_TABLES", 0)
+    monkeypatch.setattr(packing, "LARGEST_TABLES", 0)
     assert_close(start(odd_folder).advance([row(text(19), first=0)])[0].logits, Oracle(odd_folder).run(text(19))[0])
 
 
@@ -147,22 +198,37 @@ def test_a_window_longer_than_one_pass(tmp_path):
     assert_close(start(folder).advance([row(tokens, first=250)])[0].logits, Oracle(folder).run(tokens)[0][250:])
 
 
-def test_start_up_refuses_wrong_numbers(odd_folder, monkeypatch):
-    monkeypatch.setitem(memory.ACTIVATIONS, "gelu", memory.RELU)
-    with pytest.raises(LetterpressError, match="off by"):
-        start(odd_folder)
+def test_int8_stays_close_to_the_definition(folder):
+    oracle = Oracle(folder)
+    tokens = text(oracle.window)
+    expected = oracle.run(tokens)[0]
+    logits = start(folder, precision="int8").advance([row(tokens, first=0)])[0].logits[:, : expected.shape[1]]
+    assert 0 < np.abs(logits - expected).mean() < 0.04 * expected.std()
 
 
-def test_device_choice(odd_folder, monkeypatch):
-    monkeypatch.setattr("letterpress.model.hardware._has_cuda_driver", lambda: True)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert start(odd_folder, ("auto", "auto")).name == "kernel"
-    with pytest.raises(LetterpressError, match="the device is cuda, but"):
-        start(odd_folder, ("auto", "cuda"))
-    with pytest.raises(LetterpressError, match="CPU only"):
-        startup.start_backend(read_model(odd_folder), "kernel", "cuda", 1, 1, Path())
+def test_int8_flags_an_overflow_and_then_forgets_it(tmp_path):
+    backend = start(overflowing_model(tmp_path / "model"), precision="int8")
+    before, spoilt, after = (backend.advance([row(tokens)])[0] for tokens in ([1, 2], [1, OVERFLOWING, 2], [1, 2]))
+    assert (spoilt.overflowed, after.overflowed) == (True, False)
+    assert after.logits.tobytes() == before.logits.tobytes()
 
 
-@pytest.mark.gpu
-def test_auto_takes_the_gpu(odd_folder):
-    assert start(odd_folder, ("auto", "auto")).device == "cuda"
+def test_int8_moves_outlying_gains_into_a_tied_head(tmp_path):
+    """As in GPT-2, where a few channels of the head's inputs are huge, and their weights nearly alike."""
+    model = read_model(random_model(tmp_path / "model", width=96))
+    tensors = dict(model.tensors)
+    tensors["final_norm.weight"][5], tensors["final_norm.bias"][5] = 15, 100
+    tensors["token_table.weight"][:, 5] *= 0.01
+    write_model(Model(model.architecture, model.tokenizer, tensors), tmp_path / "outliers")
+    logits = start(tmp_path / "outliers", precision="int8").advance([row(text(19), first=0)])[0].logits
+    assert np.abs(logits[:, :23] - Oracle(tmp_path / "outliers").run(text(19))[0]).mean() < 0.05
+
+
+@pytest.mark.skipif("NUMBA_BOUNDSCHECK" in os.environ, reason="this run has them")
+def test_the_kernel_stays_within_its_arrays():
+    """Every other test runs the kernel as it ships. With bounds checks, a stray index raises."""
+    chosen = "(TestContract and kernel or same_bits or longer_than or overflow) and not story and not shakespeare"
+    command = [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", __file__, "-k", chosen]
+    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1"}
+    run = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=600)
+    assert run.returncode == 0, run.stdout[-3000:]

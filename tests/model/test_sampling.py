@@ -192,9 +192,7 @@ def test_a_sampler_that_does_not_fit_never_reaches_compiled_code(backend, bad):
         backend.advance([bad])
 
 
-@pytest.mark.parametrize(
-    "kind", ["kernel", pytest.param("torch", marks=pytest.mark.xfail(reason="stale NaN in a slot"))]
-)
+@pytest.mark.parametrize("kind", ["kernel", "torch"])
 def test_a_row_that_overflows_is_flagged_and_harms_no_other(odd_folder, kind):
     model, poison = read_model(odd_folder), 19  # the start-up check does not read this token
     tensors = {name: np.array(tensor) for name, tensor in model.tensors.items()}

@@ -3,65 +3,88 @@
 import numpy as np
 
 from letterpress.model.backends.cpu.attention import attend, project, remember
-from letterpress.model.backends.cpu.layers import activate, embed, linear, normalise
-from letterpress.model.backends.cpu.memory import KEY, QUERY, VALUE, Cache, Scratch, Weights
-from letterpress.model.backends.cpu.team import Share, Team, barrier, is_hindered, join_columns, nanoseconds, share_of
+from letterpress.model.backends.cpu.layers import activate, apply_gate, copy_columns, embed, linear, normalise
+from letterpress.model.backends.cpu.memory import KEY, QUERY, VALUE, KVCache, Scratch
+from letterpress.model.backends.cpu.products import ADD, SET
+from letterpress.model.backends.cpu.team import (
+    Portion,
+    Team,
+    barrier,
+    is_hindered,
+    join_columns,
+    my_portion,
+    nanoseconds,
+)
+from letterpress.model.backends.cpu.weights import Weights
 from letterpress.model.backends.passes import Batch, Work, conclude_pass, plan_pass
 from letterpress.model.native.compiler import compiled, constant, entry_without_gil
 
-SET, ADD, ZERO = constant(False), constant(True), constant(0)
+FIRST_LINE = constant(0)
 
 
 @compiled
-def forward(weights: Weights, cache: Cache, work: Work, batch: Batch, scratch: Scratch, team: Team) -> None:
-    hidden, mixed, expanded = scratch.hidden, scratch.mixed, scratch.expanded
-    normed, scales = scratch.normed[team.rank], scratch.norm_scale[team.rank]
-    width, blocks, first_scored = weights.width, len(weights.mlp_expand.panels), batch.bounds[0]
-    mine = share_of(batch, ZERO, width, team)
+def forward(weights: Weights, cache: KVCache, work: Work, batch: Batch, scratch: Scratch, team: Team) -> None:
+    """Where norms follow the residual sums, `hidden` holds each sum, and `normed` is what the next half adds to."""
+    hidden, mixed, gate, expanded, rank = scratch.hidden, scratch.mixed, scratch.gate, scratch.expanded, team.rank
+    normed, scales, rounded = scratch.normed[rank], scratch.row_scales[rank], scratch.rounded[rank]
+    state = normed if weights.norms_follow_sums else hidden
+    ends, blocks, first_scored = weights.ends[0], len(weights.blocks), batch.bounds[0]
+    mine = my_portion(batch, FIRST_LINE, weights.width, team)
 
-    embed(weights, batch, hidden, mine)
+    embed(ends, weights.position_table, weights.width, batch, hidden, mine)
     join_columns(mine, team)
-    for block in range(blocks):
-        trace_lengths(hidden, block, work, batch, mine)
+    for index in range(blocks):
+        block = weights.blocks[index]
 
-        # hidden += attention(attention_norm(hidden))
-        normalise(hidden, weights.norms[2 * block], width, normed, scales, mine)
-        project(weights, block, KEY, batch, scratch, team.rank, mine)
-        project(weights, block, VALUE, batch, scratch, team.rank, mine)
-        remember(scratch.projected, cache, block, batch, mine)
-        if block == blocks - 1 and first_scored > 0:  # of the unscored positions, nothing more is needed
+        # hidden += attention(norm(hidden))
+        normalise(hidden, block.norm_into_attention, normed, scales, mine)
+        trace_lengths(state, index, work, batch, mine)
+        project(weights, index, KEY, block.key, batch, scratch, rank, mine)
+        project(weights, index, VALUE, block.value, batch, scratch, rank, mine)
+        remember(scratch.projected, cache, index, batch, mine)
+        if index == blocks - 1 and first_scored > 0:  # of the unscored positions, nothing more is needed
             barrier(team)
-            mine = share_of(batch, first_scored, width, team)
-            normalise(hidden, weights.norms[2 * block], width, normed, scales, mine)
-        project(weights, block, QUERY, batch, scratch, team.rank, mine)
-        if mine.parts == 1:  # other members hold the earlier positions
+            mine = my_portion(batch, first_scored, weights.width, team)
+            normalise(hidden, block.norm_into_attention, normed, scales, mine)
+        project(weights, index, QUERY, block.query, batch, scratch, rank, mine)
+        if mine.parts == 1 or weights.heads.keys < weights.heads.queries:  # others wrote keys that I will read
             barrier(team)
-        attend(weights.head_size, cache, block, work, batch, scratch, team.rank, mine)
+        attend(weights.heads, cache, index, work, batch, scratch, rank, mine)
         join_columns(mine, team)
-        linear(mixed, weights.attention_output, block, hidden, ADD, mine)
-        join_columns(mine, team)
-
-        # hidden += mlp(mlp_norm(hidden))
-        normalise(hidden, weights.norms[2 * block + 1], width, normed, scales, mine)
-        linear(normed, weights.mlp_expand, block, expanded, SET, mine)
-        activate(expanded, weights.mlp_expand.panels.shape[1], weights.activation, mine)
-        join_columns(mine, team)
-        linear(expanded, weights.mlp_contract, block, hidden, ADD, mine)
+        if weights.norms_follow_sums:
+            copy_columns(normed, hidden, block.attention_output.vectors, mine)
+        linear(mixed, block.attention_output, hidden, ADD, rounded, mine)
         join_columns(mine, team)
 
-    trace_lengths(hidden, blocks, work, batch, mine)
+        # hidden += mlp(norm(hidden))
+        normalise(hidden, block.norm_into_mlp, normed, scales, mine)
+        linear(normed, block.mlp_expand, expanded, SET, rounded, mine)
+        if block.mlp_gate.vectors:
+            linear(normed, block.mlp_gate, gate, SET, rounded, mine)
+            apply_gate(gate, expanded, block.mlp_expand.vectors, weights.activation, mine)
+        else:
+            activate(expanded, block.mlp_expand.vectors, weights.activation, mine)
+        join_columns(mine, team)
+        if weights.norms_follow_sums:
+            copy_columns(normed, hidden, block.mlp_contract.vectors, mine)
+        linear(expanded, block.mlp_contract, hidden, ADD, rounded, mine)
+        join_columns(mine, team)
+
+    if weights.norms_follow_sums:
+        normalise(hidden, ends.norm_out_of_blocks, normed, scales, mine)
+    trace_lengths(state, blocks, work, batch, mine)
 
     # logits = head(final_norm(hidden))
-    normalise(hidden, weights.norms[2 * blocks], width, normed, scales, mine)
-    scored = Share(mine.first - first_scored, mine.last - first_scored, mine.part, mine.parts)
-    linear(normed[first_scored:], weights.head, ZERO, scratch.logits, SET, scored)
+    normalise(state, ends.final_norm, normed, scales, mine)
+    scored = Portion(mine.first - first_scored, mine.last - first_scored, mine.part, mine.parts)
+    linear(normed[first_scored:], ends.head, scratch.logits, SET, rounded, scored)
     barrier(team)
 
 
 @compiled
-def trace_lengths(hidden: np.ndarray, stage: int, work: Work, batch: Batch, share: Share) -> None:
-    if work.traced_row >= 0 and share.part == 0:
-        for line in range(share.first, share.last):
+def trace_lengths(hidden: np.ndarray, stage: int, work: Work, batch: Batch, mine: Portion) -> None:
+    if work.traced_row >= 0 and mine.part == 0:
+        for line in range(mine.first, mine.last):
             if batch.positions[line].row == work.traced_row:
                 squares = 0.0
                 for number in hidden[line]:
@@ -70,7 +93,7 @@ def trace_lengths(hidden: np.ndarray, stage: int, work: Work, batch: Batch, shar
 
 
 @entry_without_gil
-def run(weights: Weights, cache: Cache, work: Work, batch: Batch, scratch: Scratch, team: Team) -> bool:
+def run(weights: Weights, cache: KVCache, work: Work, batch: Batch, scratch: Scratch, team: Team) -> bool:
     """Run passes until the work is done. A team that is hindered gives up early, and its leader returns False."""
     since, finished = nanoseconds(), True
     while True:
@@ -84,5 +107,5 @@ def run(weights: Weights, cache: Cache, work: Work, batch: Batch, scratch: Scrat
             barrier(team)  # nobody may plan anew before all have seen the end
             return finished
         forward(weights, cache, work, batch, scratch, team)
-        conclude_pass(work, batch, scratch.logits, scratch.token_weights[team.rank], team.rank, team.members)
+        conclude_pass(work, batch, scratch.logits, scratch.sampler_space[team.rank], team.rank, team.members)
         barrier(team)

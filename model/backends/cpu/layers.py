@@ -1,14 +1,16 @@
-"""The model's layers apart from attention, each over one thread's share of a pass."""
+"""The model's layers apart from attention, each over one thread's portion of a pass."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from letterpress.model.backends.cpu.memory import GELU, RELU, Linear, Weights
-from letterpress.model.backends.cpu.products import corner, multiply
-from letterpress.model.backends.cpu.team import Share, my_slice
+from letterpress.model.backends.cpu.int8 import WORD_CHANNELS, ZERO, round_rows
+from letterpress.model.backends.cpu.products import VECTOR_BYTES, corner, multiply
+from letterpress.model.backends.cpu.team import Portion, my_slice
+from letterpress.model.backends.cpu.weights import GELU, GELU_TANH, LAYER_NORM, NO_NORM, RELU
 from letterpress.model.backends.passes import Batch
-from letterpress.model.config import NORM_EPSILON
+from letterpress.model.native.addresses import array_in
 from letterpress.model.native.compiler import compiled, inlined
 from letterpress.model.native.vectors import (
     LANES,
@@ -27,77 +29,129 @@ from letterpress.model.native.vectors import (
 from letterpress.model.sampling.distribution import LOG2_E
 
 TANH_SCALE = -2 * math.sqrt(2 / math.pi) * LOG2_E
+FLOAT, BYTE = np.dtype(np.float32), np.dtype(np.uint8)
+
+Record = Any  # of one of the types in weights.py
 
 
 @compiled
-def embed(weights: Weights, batch: Batch, hidden: np.ndarray, share: Share) -> None:
-    first, last = my_slice(weights.position_table.shape[1] // LANES, share)
-    for line in range(share.first, share.last):
-        place, vector = batch.positions[line], hidden[line]
-        panel, lane = weights.token_table[place.token // LANES], np.uint64(place.token % LANES)
-        position = weights.position_table[place.position]
-        for column in range(np.uint64(first * LANES), np.uint64(min(last * LANES, weights.width))):
-            vector[column] = panel[column, lane] + position[column]
-
-
-@compiled
-def normalise(
-    hidden: np.ndarray, norm: np.ndarray, width: int, normed: np.ndarray, scales: np.ndarray, share: Share
+def embed(
+    ends: Record, position_table: np.ndarray, width: int, batch: Batch, hidden: np.ndarray, mine: Portion
 ) -> None:
-    """LayerNorm, in three sweeps so that the CPU overlaps one row's sums with the next's."""
-    gain, shift = norm[0], norm[1]
-    for line in range(share.first, share.last):
+    """The padding is written too, or a NaN from an earlier pass would stay there."""
+    first, last = my_slice((width + LANES - 1) // LANES, mine)
+    for line in range(mine.first, mine.last):
+        place, vector = batch.positions[line], hidden[line]
+        for at in range(first * LANES, last * LANES, LANES):
+            store(vector, at, load(position_table[place.position], at) if len(position_table) else splat(0))
+        _add_token(ends, place.token, vector, first * LANES, min(last * LANES, width))
+
+
+@inlined
+def _add_token(ends: Record, token: int, vector: np.ndarray, first: int, last: int) -> None:
+    """A token's vector is one lane of a panel. Unsigned indices spare Numba's test for negative ones."""
+    table = ends.token_table
+    panel, lane = token // LANES * table.depth * LANES, token % LANES
+    if table.scales.length:
+        steps, factors = array_in(table.panels, BYTE), array_in(ends.token_factors, FLOAT)
+        scale = array_in(table.scales, FLOAT)[token]
+        for column in range(first, last):
+            word, channel = divmod(column, WORD_CHANNELS)
+            step = steps[np.uint64(panel + (word * LANES + lane) * WORD_CHANNELS + channel)]
+            vector[np.uint64(column)] += (np.float32(step) - np.float32(ZERO)) * scale * factors[np.uint64(column)]
+    else:
+        floats = array_in(table.panels, FLOAT)
+        for column in range(first, last):
+            vector[np.uint64(column)] += floats[np.uint64(panel + column * LANES + lane)]
+
+
+@compiled
+def normalise(hidden: np.ndarray, norm: Record, normed: np.ndarray, scales: np.ndarray, mine: Portion) -> None:
+    """Whole rows, in three sweeps so that the CPU overlaps one row's sums with the next's."""
+    if norm.kind == NO_NORM:
+        for line in range(mine.first, mine.last):
+            for at in range(0, hidden.shape[1], LANES):
+                store(normed[line], at, load(hidden[line], at))
+        return
+    width, gain, shift = norm.width, array_in(norm.gain, FLOAT), array_in(norm.shift, FLOAT)
+    for line in range(mine.first, mine.last):
         total = splat(0)
-        for at in range(0, width, LANES):
+        for at in range(0, width if norm.kind == LAYER_NORM else 0, LANES):
             total = total + load(hidden[line], at)
         scales[line] = lane_sum(total) / np.float32(width)
-    for line in range(share.first, share.last):
+    for line in range(mine.first, mine.last):
         mean, squares = scales[line], splat(0)
         for at in range(0, width, LANES):
             centred = load_up_to(hidden[line], at, width, mean) - mean
             store(normed[line], at, centred)
             squares = fma(centred, centred, squares)
-        scales[line] = np.float32(1) / np.sqrt(lane_sum(squares) / np.float32(width) + np.float32(NORM_EPSILON))
-    for line in range(share.first, share.last):
+        scales[line] = np.float32(1) / np.sqrt(lane_sum(squares) / np.float32(width) + norm.epsilon)
+    for line in range(mine.first, mine.last):
         scale = scales[line]
         for at in range(0, width, LANES):
             store(normed[line], at, fma(load(normed[line], at) * scale, load(gain, at), load(shift, at)))
 
 
-@inlined
-def linear_columns(
-    inputs: np.ndarray, layers: Linear, layer: int, out: np.ndarray, add: bool, share: Share, first: int, last: int
-) -> None:
-    """The output vectors `first` to `last` of a linear layer."""
-    panels = layers.panels[layer]
-    multiply(
-        corner(inputs, share.first, 0),
-        corner(panels, first, 0),
-        corner(layers.bias, layer, first * LANES)[0],
-        corner(out, share.first, first * LANES),
-        add,
-        share.last - share.first,
-        panels.shape[1],
-        last - first,
-    )
-
-
 @compiled
-def linear(inputs: np.ndarray, layers: Linear, layer: int, out: np.ndarray, add: bool, share: Share) -> None:
-    first, last = my_slice(layers.panels.shape[1], share)
-    linear_columns(inputs, layers, layer, out, add, share, first, last)
-
-
-@compiled
-def activate(expanded: np.ndarray, vectors: int, activation: int, share: Share) -> None:
-    first, last = my_slice(vectors, share)
-    for line in range(share.first, share.last):
-        values = expanded[line]
+def copy_columns(source: np.ndarray, target: np.ndarray, vectors: int, mine: Portion) -> None:
+    first, last = my_slice(vectors, mine)
+    for line in range(mine.first, mine.last):
         for at in range(first * LANES, last * LANES, LANES):
-            x = load(values, at)
-            store(
-                values, at, maximum(x, 0) if activation == RELU else _gelu(x) if activation == GELU else _gelu_tanh(x)
-            )
+            store(target[line], at, load(source[line], at))
+
+
+@inlined
+def linear(inputs: np.ndarray, layer: Record, out: np.ndarray, add: bool, rounded: np.ndarray, mine: Portion) -> None:
+    first, last = my_slice(layer.vectors, mine)
+    linear_columns(inputs, layer, out, add, rounded, mine, first, last)
+
+
+@compiled
+def linear_columns(
+    inputs: np.ndarray,
+    layer: Record,
+    out: np.ndarray,
+    add: bool,
+    rounded: np.ndarray,
+    mine: Portion,
+    first: int,
+    last: int,
+) -> None:
+    """The output vectors `first` to `last` of a linear layer. `rounded` is scratch, for a layer in int8."""
+    left, scales = corner(inputs, mine.first, 0), layer.scales.address
+    if scales:
+        round_rows(inputs, mine.first, mine.last, layer.depth, rounded)
+        left, scales = corner(rounded, mine.first, 0), scales + first * VECTOR_BYTES
+    right = layer.panels.address + first * layer.panel_bytes, layer.panel_bytes
+    bias, target = layer.bias.address + first * VECTOR_BYTES, corner(out, mine.first, first * LANES)
+    multiply(left, right, scales, bias, target, add, mine.last - mine.first, layer.depth, last - first)
+
+
+@compiled
+def activate(values: np.ndarray, vectors: int, activation: int, mine: Portion) -> None:
+    first, last = my_slice(vectors, mine)
+    for line in range(mine.first, mine.last):
+        for at in range(first * LANES, last * LANES, LANES):
+            store(values[line], at, _activation_of(load(values[line], at), activation))
+
+
+@compiled
+def apply_gate(gate: np.ndarray, values: np.ndarray, vectors: int, activation: int, mine: Portion) -> None:
+    first, last = my_slice(vectors, mine)
+    for line in range(mine.first, mine.last):
+        for at in range(first * LANES, last * LANES, LANES):
+            store(values[line], at, _activation_of(load(gate[line], at), activation) * load(values[line], at))
+
+
+@inlined
+def _activation_of(x: Vector, activation: int) -> Vector:
+    if activation == RELU:
+        return maximum(x, 0)
+    if activation == GELU:
+        return _gelu(x)
+    if activation == GELU_TANH:
+        return _gelu_tanh(x)
+    return _over_one_plus_exp2(x, x * -LOG2_E)  # SiLU
 
 
 @inlined
@@ -112,5 +166,9 @@ def _gelu(x: Vector) -> Vector:
 @inlined
 def _gelu_tanh(x: Vector) -> Vector:
     """x * (1 + tanh(u)) / 2 = x / (1 + exp(-2u))"""
-    exponent = x * fma(x * x, 0.044715 * TANH_SCALE, TANH_SCALE)
+    return _over_one_plus_exp2(x, x * fma(x * x, 0.044715 * TANH_SCALE, TANH_SCALE))
+
+
+@inlined
+def _over_one_plus_exp2(x: Vector, exponent: Vector) -> Vector:
     return x / (1 + exp2(minimum(exponent, 60.0)))

@@ -24,8 +24,18 @@ class Team(NamedTuple):
     members: int
     counters: np.ndarray  # [member, 16], two cache lines each
 
+    @classmethod
+    def of(cls, members: int) -> list["Team"]:
+        """A new team, as each of its members sees it."""
+        counters = np.zeros((members, 16), np.int64)
+        return [cls(rank, members, counters) for rank in range(members)]
 
-class Share(NamedTuple):
+    def has_arrived(self) -> bool:
+        """Whether this member has reached a barrier yet."""
+        return bool(self.counters[self.rank, ARRIVALS])
+
+
+class Portion(NamedTuple):
     """A member's part of a pass: positions first to last, and the `part`-th of `parts` slices of their columns."""
 
     first: int
@@ -35,12 +45,12 @@ class Share(NamedTuple):
 
 
 @compiled
-def share_of(batch: Batch, first: int, width: int, team: Team) -> Share:
+def my_portion(batch: Batch, first: int, width: int, team: Team) -> Portion:
     """Many positions are divided by rows, which needs one barrier a block. Few are divided by columns,
     so that each weight is fetched by one core only."""
     last = batch.bounds[1]
     if team.members == 1 or 4 * (last - first) < width:
-        return Share(first, last, team.rank, team.members)
+        return Portion(first, last, team.rank, team.members)
     total = 0.0
     for line in range(first, last):
         total += width + ATTENTION_COST * batch.positions[line].position
@@ -50,18 +60,18 @@ def share_of(batch: Batch, first: int, width: int, team: Team) -> Share:
         mine_from += owner < team.rank
         mine_to += owner <= team.rank
         before += width + ATTENTION_COST * batch.positions[line].position
-    return Share(mine_from, mine_to, 0, 1)
+    return Portion(mine_from, mine_to, 0, 1)
 
 
 @inlined
-def my_slice(count: int, share: Share) -> tuple[int, int]:
-    return count * share.part // share.parts, count * (share.part + 1) // share.parts
+def my_slice(count: int, mine: Portion) -> tuple[int, int]:
+    return count * mine.part // mine.parts, count * (mine.part + 1) // mine.parts
 
 
 @inlined
-def join_columns(share: Share, team: Team) -> None:
+def join_columns(mine: Portion, team: Team) -> None:
     """Wait for the other slices of my rows, if others compute them."""
-    if share.parts > 1:
+    if mine.parts > 1:
         barrier(team)
 
 

@@ -1,0 +1,201 @@
+"""A model's tensors become the kernel's weights, one tensor at a time, so that they are in memory once."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from letterpress.model.backends.cpu import int8
+from letterpress.model.backends.cpu.weights import ACTIVATIONS, BLOCK, ENDS, NORMS, Heads, Weights
+from letterpress.model.config import Architecture, Precision
+from letterpress.model.native.addresses import span_of
+from letterpress.model.native.pages import Arena
+from letterpress.model.native.vectors import LANES, padded
+from letterpress.model.sampling.distribution import LOG2_E
+
+LARGEST_TABLES = 1 << 21  # floats
+ROWS_AT_ONCE = 16 * LANES  # of a matrix, so that temporary arrays stay small
+
+Layer = tuple[np.ndarray, np.ndarray]  # a weight and its bias
+
+
+def pack_weights(shape: Architecture, tensors: Mapping[str, np.ndarray], precision: Precision, arena: Arena) -> Weights:
+    """They are good for as long as `arena` lives."""
+    packer = _WeightPacker(shape, tensors, precision, arena)
+    blocks, ends = np.zeros(shape.blocks, BLOCK), np.zeros(1, ENDS)
+    packer.pack_ends(ends[0])  # first, so that the largest tensor is read while memory is emptiest
+    for index in range(shape.blocks):
+        packer.pack_block(blocks[index], f"blocks.{index}")
+    packer.pack_block_norms(blocks, ends[0])
+    return Weights(
+        width=shape.width,
+        heads=Heads(shape.heads, shape.kv_heads, shape.head_size, vectors=padded(shape.head_size) // LANES),
+        activation=ACTIVATIONS[shape.activation],
+        norms_follow_sums=shape.norm_place == "after",
+        blocks=blocks,
+        ends=ends,
+        position_table=packer.position_table(),
+        rotary_table=packer.rotary_table(),
+        first_tables=packer.first_tables(),
+    )
+
+
+class _WeightPacker:
+    def __init__(
+        self, shape: Architecture, tensors: Mapping[str, np.ndarray], precision: Precision, arena: Arena
+    ) -> None:
+        self._shape, self._tensors, self._in_int8, self._arena = shape, tensors, precision == "int8", arena
+
+    def pack_ends(self, ends: np.void) -> None:
+        shape = self._shape
+        moved = np.ones(shape.width, np.float32)
+        if shape.final_norm:
+            gain, shift = self._layer("final_norm")
+            if self._in_int8:
+                moved = _outlying_part(gain)
+            self._norm(ends["final_norm"], (gain / moved, shift / moved))
+        head = self._tensors["token_table.weight" if shape.tied else "head.weight"]
+        self._linear(ends["head"], (head, self._bias("head", len(head))), input_factors=moved)
+        del head
+        if shape.tied:
+            ends["token_table"] = ends["head"]
+        else:
+            self._linear(ends["token_table"], self._layer("token_table"))
+        if self._in_int8:
+            ends["token_factors"] = span_of(self._keep(1 / moved if shape.tied else np.ones(shape.width)))
+
+    def pack_block(self, block: np.void, name: str) -> None:
+        shape = self._shape
+        for part, layer in zip(("query", "key", "value"), self._projections(name), strict=True):
+            self._linear(block[part], layer)
+        if shape.attention_output:
+            weight, bias = self._layer(f"{name}.attention_output")
+        else:
+            weight, bias = np.eye(shape.width, dtype=np.float32), np.zeros(shape.width, np.float32)
+        self._linear(block["attention_output"], (self._pad_heads(weight.T).T, bias))
+        for part in ("mlp_gate",) * shape.gated_mlp + ("mlp_expand", "mlp_contract"):
+            self._linear(block[part], self._layer(f"{name}.{part}"))
+
+    def pack_block_norms(self, blocks: np.ndarray, ends: np.void) -> None:
+        halves = ("attention", "mlp")
+        names = [f"blocks.{index}.{half}_norm" for index in range(len(blocks)) for half in halves]
+        places = [block[f"norm_into_{half}"] for block in blocks for half in halves]
+        if self._shape.norm_place == "after":
+            places = [*places[1:], ends["norm_out_of_blocks"]]
+        for place, name in zip(places, names, strict=True):
+            self._norm(place, self._layer(name))
+
+    def position_table(self) -> np.ndarray:
+        if self._shape.positions != "table":
+            return np.zeros((0, 0), np.float32)
+        return self._keep(self._tensors["position_table.weight"])
+
+    def rotary_table(self) -> np.ndarray:
+        shape = self._shape
+        if shape.positions != "rotary":
+            return np.zeros((0, 0, 0), np.float32)
+        speeds = shape.rotary_base ** -(np.arange(0, shape.head_size, 2) / shape.head_size)
+        angles = np.outer(np.arange(shape.window), speeds.repeat(2))
+        signs = np.tile([-1, 1], len(speeds))
+        return self._keep(np.stack([np.cos(angles), signs * np.sin(angles)], axis=1))
+
+    def first_tables(self) -> np.ndarray:
+        """The first block's query, key and value without a product, for a plain GPT with a small vocabulary.
+
+        Apart from the norm's scale they are linear in the token's and the position's vectors:
+        table[0] + scale * (table[1 + position] + table[1 + window + token]).
+        """
+        shape = self._shape
+        is_plain = (shape.norm, shape.norm_place, shape.positions) == ("layer", "before", "table")
+        size = 3 * (shape.vocabulary_size + shape.window) * shape.heads * padded(shape.head_size)
+        if self._in_int8 or not is_plain or shape.kv_heads < shape.heads or size > LARGEST_TABLES:
+            return np.zeros((0, 0, 0), np.float32)
+        gain, shift = self._layer("blocks.0.attention_norm")
+        vectors = np.concatenate([self._tensors[f"{name}_table.weight"] for name in ("position", "token")], dtype=float)
+        inputs = np.vstack([shift, (vectors - vectors.mean(1, keepdims=True)) * gain])
+        projections = self._projections("blocks.0")
+        # einsum, because BLAS may sum in another order on another count of threads
+        tables = np.array([np.einsum("id,od->io", inputs, weight.astype(float)) for weight, _ in projections])
+        tables[:, 0] += [bias for _, bias in projections]
+        return self._keep(tables)
+
+    def _layer(self, name: str) -> Layer:
+        weight = self._tensors[f"{name}.weight"]
+        return weight, self._bias(name, len(weight))
+
+    def _bias(self, name: str, outputs: int) -> np.ndarray:
+        return self._tensors[f"{name}.bias"] if f"{name}.bias" in self._tensors else np.zeros(outputs, np.float32)
+
+    def _projections(self, block: str) -> list[Layer]:
+        """The query's, the key's and the value's layers."""
+        shape = self._shape
+        cuts = np.cumsum(shape.query_key_value_widths[:2])
+
+        def split(array: np.ndarray) -> list[np.ndarray]:
+            query, key, value = np.split(array, cuts)
+            query = query * (LOG2_E * shape.head_size**-0.5)  # attention's scale, for a softmax in base 2
+            if shape.positions == "rotary":
+                query, key = self._pair_up(query), self._pair_up(key)
+            return [self._pad_heads(part) for part in (query, key, value)]
+
+        weight, bias = self._layer(f"{block}.query_key_value")
+        return list(zip(split(weight), split(bias), strict=True))
+
+    def _pair_up(self, array: np.ndarray) -> np.ndarray:
+        """Put the channels that turn together side by side, so that they share a vector."""
+        halves = array.reshape(-1, 2, self._shape.head_size // 2, *array.shape[1:])
+        return halves.swapaxes(1, 2).reshape(array.shape)
+
+    def _pad_heads(self, array: np.ndarray) -> np.ndarray:
+        """[heads * head_size, ...] -> [heads * padded head_size, ...]"""
+        size, rest = self._shape.head_size, array.shape[1:]
+        if size == padded(size):
+            return array
+        spread = np.zeros((len(array) // size, padded(size), *rest), np.float32)
+        spread[:, :size] = array.reshape(-1, size, *rest)
+        return spread.reshape(-1, *rest)
+
+    def _norm(self, record: np.void, layer: Layer) -> None:
+        shape = self._shape
+        record["kind"], record["width"], record["epsilon"] = NORMS[shape.norm], shape.width, shape.norm_epsilon
+        record["gain"], record["shift"] = (span_of(self._keep(array)) for array in layer)
+
+    def _linear(self, record: np.void, layer: Layer, input_factors: np.ndarray | float = 1.0) -> None:
+        weight, bias = layer
+        outputs, inputs = weight.shape
+        depth, channels = (padded(inputs), int8.WORD_CHANNELS) if self._in_int8 else (inputs, 1)
+        dtype = np.uint8 if self._in_int8 else np.float32
+        panels = self._arena.zeros(padded(outputs) // LANES, depth // channels, LANES, channels, dtype=dtype)
+        scales = np.zeros(padded(outputs), np.float32)
+        for first in range(0, outputs, ROWS_AT_ONCE):
+            given = weight[first : first + ROWS_AT_ONCE]
+            rows = np.zeros((padded(len(given)), depth), np.float32)
+            np.multiply(given, input_factors, out=rows[: len(given), :inputs])
+            if self._in_int8:
+                rows, scales[first : first + len(rows)] = int8.quantise(rows)
+            _to_panels(rows, panels[first // LANES :][: len(rows) // LANES])
+        record["vectors"], record["depth"], record["panel_bytes"] = len(panels), depth, panels[0].nbytes
+        record["panels"], record["bias"] = span_of(panels), span_of(self._keep(bias))
+        if self._in_int8:
+            record["scales"] = span_of(self._keep(scales))
+
+    def _keep(self, array: np.ndarray) -> np.ndarray:
+        """A float32 copy in the arena, with each line padded."""
+        kept = self._arena.zeros(*array.shape[:-1], padded(array.shape[-1]))
+        kept[..., : array.shape[-1]] = array
+        return kept
+
+
+def _to_panels(rows: np.ndarray, panels: np.ndarray) -> None:
+    """[16 * vectors, words * channels] -> [vectors, words, 16, channels]. NumPy is quicker moving whole words."""
+    word = f"u{panels[0, 0, 0].nbytes}"
+    panels.view(word)[..., 0] = rows.view(word).reshape(len(panels), LANES, -1).swapaxes(1, 2)
+
+
+def _outlying_part(gain: np.ndarray) -> np.ndarray:
+    """By how much each of the final norm's gains exceeds the usual one.
+
+    GPT-2's are up to 15 times that, on channels that are large already. Moved into the head's weights, they leave
+    inputs that round well, which takes int8's cost there from 0.08 nats a token to under 0.01.
+    """
+    usual = np.median(np.abs(gain))
+    return np.maximum(np.abs(gain) / usual, 1) if usual else np.ones_like(gain)

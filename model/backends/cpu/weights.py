@@ -1,0 +1,76 @@
+"""The weights as the kernel reads them. `packing.py` makes them.
+
+Every width is padded with zeros to whole vectors, and so is each attention head.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from letterpress.model.config import Activation, Norm
+from letterpress.model.native.addresses import SPAN
+
+RELU, GELU, GELU_TANH, SILU = range(4)
+ACTIVATIONS: dict[Activation, int] = {"relu": RELU, "gelu": GELU, "gelu_tanh": GELU_TANH, "silu": SILU}
+NO_NORM, LAYER_NORM, RMS_NORM = range(3)
+NORMS: dict[Norm, int] = {"layer": LAYER_NORM, "rms": RMS_NORM}
+
+# Layers are records that point into an arena, so passing one to a function costs one register. All zeros is no layer.
+NORM = np.dtype([("kind", "i8"), ("width", "i8"), ("epsilon", "f4"), ("gain", SPAN), ("shift", SPAN)], align=True)
+LINEAR = np.dtype(
+    [
+        ("vectors", "i8"),  # of outputs
+        ("depth", "i8"),  # inputs
+        ("panel_bytes", "i8"),
+        ("panels", SPAN),  # float32 [vectors, depth, 16], or uint8 [vectors, words, 16, channels of a word]
+        ("scales", SPAN),  # of each output, in int8 only
+        ("bias", SPAN),
+    ],
+    align=True,
+)
+# A norm after a residual sum is the norm of whatever comes next, so the kernel knows norms by what they lead into.
+BLOCK = np.dtype(
+    [
+        ("norm_into_attention", NORM),
+        ("query", LINEAR),
+        ("key", LINEAR),
+        ("value", LINEAR),
+        ("attention_output", LINEAR),
+        ("norm_into_mlp", NORM),
+        ("mlp_gate", LINEAR),
+        ("mlp_expand", LINEAR),
+        ("mlp_contract", LINEAR),
+    ],
+    align=True,
+)
+ENDS = np.dtype(
+    [
+        ("token_table", LINEAR),  # a tied head's panels
+        ("token_factors", SPAN),  # of each channel, in int8 only
+        ("norm_out_of_blocks", NORM),
+        ("final_norm", NORM),
+        ("head", LINEAR),
+    ],
+    align=True,
+)
+
+
+class Heads(NamedTuple):
+    queries: int
+    keys: int  # and as many of values
+    size: int
+    vectors: int  # in each
+
+
+class Weights(NamedTuple):
+    """A table that a model has no use for is empty."""
+
+    width: int
+    heads: Heads
+    activation: int
+    norms_follow_sums: bool
+    blocks: np.ndarray  # BLOCK
+    ends: np.ndarray  # one ENDS
+    position_table: np.ndarray  # [window, width]
+    rotary_table: np.ndarray  # [window, cosine or signed sine, head size]
+    first_tables: np.ndarray  # [query, key or value, 1 + window + vocabulary, attention width]
