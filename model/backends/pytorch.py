@@ -21,6 +21,7 @@ from letterpress.model.native.vectors import padded
 
 PASS_CAPACITY = 1024  # positions
 GPU_BURST = 32  # how many times a core's burst
+GPU_CACHE_BYTES = 2 << 30  # a card's memory is taken at once, so a long window gets fewer slots there
 
 
 class TorchBackend(Backend):
@@ -34,9 +35,11 @@ class TorchBackend(Backend):
         self.burst_passes = max(1, self.burst_passes // 16)  # a pass costs far more in calls than in arithmetic
         if device == "cuda":
             self.burst_positions *= GPU_BURST
+            slot_bytes = 2 * 4 * shape.blocks * shape.kv_heads * shape.window * shape.head_size
+            self.slots = max(1, min(slots, GPU_CACHE_BYTES // slot_bytes))
         self._gpt = GPT.from_tensors(shape, tensors).to(device)
         self._packer, self._batch = Packer(shape), Batch.holding(max(PASS_CAPACITY, shape.window))
-        size = (2, shape.blocks, slots + 1, shape.kv_heads, shape.window + 1, shape.head_size)
+        size = (2, shape.blocks, self.slots + 1, shape.kv_heads, shape.window + 1, shape.head_size)
         self._keys, self._values = torch.from_numpy(untouched_zeros(*size)).to(device)
         self._sampler_space = np.zeros(padded(shape.vocabulary_size), np.float32)
 

@@ -69,7 +69,7 @@ def overflowing_model(folder):
     """Its weights are finite, but one token's vector is too large to sum."""
     model = read_model(random_model(folder, tied=False))
     tensors = dict(model.tensors)
-    tensors["token_table.weight"][OVERFLOWING] = 3e38
+    tensors["token_table.weight"][OVERFLOWING] = [-3e38] + [3e38] * 17
     write_model(Model(model.architecture, model.tokenizer, tensors), folder, replace=True)
     return folder
 
