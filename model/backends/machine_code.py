@@ -14,11 +14,12 @@ from letterpress.model.backends import passes
 from letterpress.model.backends.base import Row
 from letterpress.model.backends.cpu.backend import KernelBackend
 from letterpress.model.backends.cpu.forward import run
+from letterpress.model.backends.cpu.products import tiled_product
 from letterpress.model.config import Architecture
 from letterpress.model.native.compiler import caching_in, compile_cache
 from letterpress.model.sampling import sampler
 
-ENTRIES = (run, passes.plan_pass, passes.conclude_pass, *sampler.ENTRIES)
+ENTRIES = (run, tiled_product.entry, passes.plan_pass, passes.conclude_pass, *sampler.ENTRIES)
 _lock, _loaded = threading.Lock(), threading.Event()
 
 

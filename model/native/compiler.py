@@ -30,10 +30,10 @@ def constant(value: int | bool) -> Any:
     return np.array(value)[()]
 
 
-def _jit(function: Function, **options: bool) -> Function:
+def _jit(function: Function, no_cfunc_wrapper: bool = True, **options: bool) -> Function:
     # No fastmath: a sum is never reordered, which keeps the bits the same on every path.
     # No runtime: nothing allocates, and threads do not fight over shared arrays' reference counts.
-    return numba.njit(error_model="numpy", _nrt=False, no_cfunc_wrapper=True, **options)(function)
+    return numba.njit(error_model="numpy", _nrt=False, no_cfunc_wrapper=no_cfunc_wrapper, **options)(function)
 
 
 def compiled(function: Function) -> Function:
@@ -53,6 +53,24 @@ def entry(function: Function) -> Function:
 
 def entry_without_gil(function: Function) -> Function:
     return _jit(function, nogil=True)
+
+
+class Linked:
+    """A large function of integers, which compiled code reaches through `call` once `link` has run.
+
+    Numba gives every caller, and every caller's caller, its own copy to optimise. This one is compiled once.
+    """
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self.entry: Any = _jit(function, no_cfunc_wrapper=False, no_cpython_wrapper=True)
+        self._signature = numba.void(*[numba.intp] * function.__code__.co_argcount)
+        self.call = numba.types.ExternalFunction(f"letterpress_{function.__name__}", self._signature)
+
+    def link(self) -> None:
+        self.entry.compile(self._signature)
+        result = self.entry.overloads[self._signature.args]
+        address = result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
+        binding.add_symbol(self.call.symbol, address)
 
 
 @contextlib.contextmanager

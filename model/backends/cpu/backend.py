@@ -11,6 +11,7 @@ from letterpress.model.backends.cpu.forward import run
 from letterpress.model.backends.cpu.helpers import HELPERS, Task
 from letterpress.model.backends.cpu.memory import KVCache, Scratch, slot_bytes
 from letterpress.model.backends.cpu.packing import pack_weights
+from letterpress.model.backends.cpu.products import tiled_product
 from letterpress.model.backends.cpu.team import Team
 from letterpress.model.backends.passes import Batch, Packer
 from letterpress.model.config import Architecture, Precision
@@ -33,6 +34,7 @@ class KernelBackend(Backend):
         self, shape: Architecture, tensors: Mapping[str, np.ndarray], slots: int, threads: int, precision: Precision
     ) -> None:
         super().__init__(shape, slots, threads, precision)
+        tiled_product.link()
         self._weight_bytes = shape.parameters * np.dtype(precision).itemsize
         self.has_short_bursts = self._weight_bytes < SHARED_WEIGHTS
         self.workers = threads if self.has_short_bursts else 1
