@@ -1,20 +1,23 @@
-"""Running the app on uvicorn: the socket, and the order of a shutdown."""
+"""Running the app on uvicorn: the socket, the signals, and the order of a shutdown."""
 
 import asyncio
 import functools
 import gc
 import logging
+import signal
 import socket
 import sys
+import threading
 import time
+from queue import SimpleQueue
 from types import FrameType
 
 import uvicorn
 
 from letterpress.model.errors import LetterpressError
-from letterpress.service.api.served import Served
-from letterpress.service.app import create_app, load
-from letterpress.service.connection import Connection
+from letterpress.service.app import Service, create_app
+from letterpress.service.http.connection import Connection
+from letterpress.service.http.connections import Connections
 from letterpress.service.logs import configure_logs
 from letterpress.service.settings import Settings
 
@@ -24,15 +27,16 @@ log = logging.getLogger(__name__)
 
 
 class Server(uvicorn.Server):
-    """On SIGTERM: fail /ready, then refuse new work, let accepted work finish, and end the rest with errors.
-    A second signal skips the waiting."""
+    """On SIGTERM: fail /ready, then refuse new work, let accepted work finish and its replies leave, and end the
+    rest with errors. A second signal skips the waiting."""
 
-    def __init__(self, served: Served) -> None:
-        settings = served.settings
+    def __init__(self, service: Service) -> None:
+        settings = service.settings
+        connections = Connections(settings.max_queue)
         config = uvicorn.Config(
-            create_app(served),
+            create_app(service),
             loop="uvloop",
-            http=functools.partial(Connection, read_timeout=settings.read_timeout),  # type: ignore[arg-type]
+            http=functools.partial(Connection, settings, service.models.request_memory, connections),  # type: ignore[arg-type]
             ws="none",
             lifespan="off",
             workers=1,
@@ -45,44 +49,64 @@ class Server(uvicorn.Server):
             timeout_graceful_shutdown=1,
         )
         super().__init__(config)
-        self._served, self._hurry = served, False
+        self._service, self._hurry = service, False
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        self._hurry, self.should_exit, self._served.draining = self.should_exit, True, True
+        self._hurry, self.should_exit, self._service.draining = self.should_exit, True, True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        engine, settings = self._served.engine, self._served.settings
+        engine, settings = self._service.models.engine, self._service.settings
         log.info("shutting down")
         self.server_state.lame_duck = True  # replies now close their connections
         for connection in list(self.server_state.connections):
             connection.retire(within=settings.shutdown_delay)
         refusing_from = time.monotonic() + settings.shutdown_delay
         while not self._hurry and (now := time.monotonic()) < refusing_from + settings.shutdown_grace:
-            engine.accepting = now < refusing_from
-            if not engine.accepting and engine.idle:
+            engine.admission.accepting = now < refusing_from
+            if not engine.admission.accepting and not self._is_answering():
                 break
             await asyncio.sleep(0.02)
         engine.stop()
         await super().shutdown(sockets)
 
+    def _is_answering(self) -> bool:
+        return any(isinstance(each, Connection) and each.is_answering for each in self.server_state.connections)
+
 
 def serve(settings: Settings) -> None:
     configure_logs(settings.log_level)
     listener = _bind(settings.host, settings.port)  # first, so that a busy port is reported before the wait
-    served = load(settings)
-    server = Server(served)
+    hang_ups: SimpleQueue[int] = SimpleQueue()
+    signal.signal(signal.SIGHUP, lambda number, frame: hang_ups.put(number))
+    service = Service(settings)
+    server = Server(service)
+    threading.Thread(target=_reload_on, args=(hang_ups, service), name="reloader", daemon=True).start()
     gc.freeze()  # a full collection of torch's and Numba's objects would stall every request
     sys.setswitchinterval(GIL_TURN)
     try:
         listener.listen(BACKLOG)
     except OSError as error:
         raise LetterpressError(f"cannot listen on port {settings.port}: {error.strerror}") from None
+    _announce(service, listener)
+    server.run([listener])
+
+
+def _reload_on(hang_ups: SimpleQueue[int], service: Service) -> None:
+    while hang_ups.get():
+        while not hang_ups.empty():  # one reading serves all that asked meanwhile
+            hang_ups.get()
+        try:
+            service.reload()
+        except Exception:
+            log.exception("reloading failed")
+
+
+def _announce(service: Service, listener: socket.socket) -> None:
     host, port = listener.getsockname()[:2]
     address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-    log.info(
-        "serving %s at http://%s (%s backend on %s)", served.name, address, served.backend.name, served.backend.device
-    )
-    server.run([listener])
+    backend = service.models.pick(None).backend
+    names = ", ".join(service.models.by_name)
+    log.info("serving %s at http://%s (%s backend on %s)", names, address, backend.name, backend.device)
 
 
 def _bind(host: str, port: int) -> socket.socket:

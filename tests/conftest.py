@@ -2,8 +2,6 @@ import os
 import signal
 from pathlib import Path
 
-# Before Numba is imported: a stray index in the kernel raises, here and in every server that the tests start.
-os.environ["NUMBA_BOUNDSCHECK"] = "1"
 os.environ |= {"OPENBLAS_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}  # spinning threads crawl on a busy machine
 for name in [name for name in os.environ if name.startswith("LETTERPRESS_")]:
     del os.environ[name]

@@ -19,7 +19,7 @@ from letterpress.model.config import Architecture
 from letterpress.model.storage.folder import Model, write_model
 from letterpress.model.tokenizers.letters import LetterTokenizer
 from letterpress.service import cli
-from letterpress.service.app import load
+from letterpress.service.app import Service
 from letterpress.service.server import Server
 from letterpress.service.settings import Settings
 
@@ -41,11 +41,15 @@ def random_model(folder, letters=LETTERS, lines=False, **shape):
 
 
 class Client(httpx.Client):
-    served = process = None
+    service = process = None
 
     def __init__(self, port):
         super().__init__(base_url=f"http://127.0.0.1:{port}", timeout=60, limits=httpx.Limits(max_connections=None))
         self.port, self.url = port, f"http://127.0.0.1:{port}"
+
+    @property
+    def backend(self):
+        return self.service.models.pick(None).backend
 
     def ask(self, route, **body):
         reply = self.post(route, json=body)
@@ -99,15 +103,16 @@ class Client(httpx.Client):
 
 @contextlib.contextmanager
 def serving(model=SHAKESPEARE, **settings):
-    """A server in a thread of this process. `client.served` is its inside."""
-    served = load(Settings.read(model=str(model), **({"device": "cpu", "shutdown_grace": 0} | settings)))
-    server, listener = Server(served), socket.create_server(("127.0.0.1", 0))
+    """A server in a thread of this process. `client.service` is its inside."""
+    models = [*map(str, model)] if isinstance(model, list) else str(model)
+    service = Service(Settings.read(model=models, **({"device": "cpu", "shutdown_grace": 0} | settings)))
+    server, listener = Server(service), socket.create_server(("127.0.0.1", 0))
     port = listener.getsockname()[1]
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
     try:
         with Client(port) as client:
-            client.served = served
+            client.service = service
             wait_until(lambda: server.started)
             yield client
     finally:

@@ -28,6 +28,7 @@ MOST_NAMED = 8  # unknown letters in one message
 
 class UnknownLetters(LetterpressError):
     def __init__(self, positions: dict[str, int]) -> None:
+        self.positions = positions
         named = [f"{letter!r} at position {at}" for letter, at in islice(positions.items(), MOST_NAMED)]
         more = f" and {len(positions) - len(named):,} more" if len(positions) > len(named) else ""
         super().__init__(f"the model's vocabulary lacks {', '.join(named)}{more}")
@@ -75,5 +76,15 @@ def _forms(letter: str) -> Iterator[str]:
     yield from LOOKALIKES.get(letter, ())
     plain = unicodedata.normalize("NFKD", letter)
     bare = "".join(part for part in plain if not unicodedata.combining(part))
-    for form in (unicodedata.normalize("NFC", letter), unicodedata.normalize("NFD", letter), plain, bare):
-        yield from (form, form.lower(), form.upper(), form.casefold())
+    forms = (unicodedata.normalize("NFC", letter), unicodedata.normalize("NFD", letter), plain, bare)
+    for form in forms:
+        yield form
+        # The other case of the same letters. Upper case also spells out ligatures and ß, which is left for later.
+        yield from (other for other in (form.lower(), form.upper()) if len(other) == len(form))
+    spelt_out = bare.casefold()
+    yield from (spelt_out.upper(), spelt_out) if bare.isupper() else (spelt_out, spelt_out.upper())
+
+
+def continues_a_letter(character: str) -> bool:
+    """Whether it may belong with the character before it, so that a text must not be cut there."""
+    return character == "\n" or bool(unicodedata.combining(character)) or "\u1161" <= character <= "\u11c2"

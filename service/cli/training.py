@@ -157,7 +157,7 @@ def evaluate(
     from letterpress.model.training.evaluation import loss_on_text
     from letterpress.model.training.misspellings import find_misspellings
 
-    opened, machine = open_model(Settings.read(model=model).model), _machine(device, threads)
+    opened, machine = open_model(model or next(iter(Settings.read().model), None)), _machine(device, threads)
     tokenizer = opened.tokenizer
     if tokenizer.reads_lines and column is None:
         refuse_tables(corpus)

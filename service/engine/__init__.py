@@ -1,1 +1,1 @@
-"""Continuous batching: from sequences of tokens to bursts on a backend, and back."""
+"""Runs many requests' sequences on the backends, in shared bursts. It knows neither HTTP nor asyncio."""

@@ -1,65 +1,67 @@
-"""A request's handle on its work in the engine."""
+"""The engine's records: a model, and a request's work on it."""
 
-import asyncio
-from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING
+import itertools
+from collections import deque
+from collections.abc import Callable
 
-from letterpress.service.engine.sequence import Sequence
-from letterpress.service.errors import ServiceError
+from letterpress.model.backends.base import Backend
+from letterpress.service.engine.kv_slots import KVSlots, Slot
+from letterpress.service.engine.pace import Pace
+from letterpress.service.engine.sequence import TokenSequence
+from letterpress.service.errors import RequestError
 
-if TYPE_CHECKING:
-    from letterpress.service.engine.runner import Engine
+_numbers = itertools.count()
+
+
+class Monitor:
+    """Hears what happens to one model's requests. The server's keeps metrics; this one keeps nothing."""
+
+    def accepted(self, prompt_tokens: int) -> None: ...
+    def started(self, seconds_waited: float) -> None: ...
+    def first_token(self, seconds_waited: float) -> None: ...
+    def batch(self, sequences: int) -> None: ...
+    def wrote(self, tokens: int) -> None: ...
+    def finished(self, seconds_per_token: float) -> None: ...
+
+
+class ModelQueue:
+    """One model's place in the engine."""
+
+    def __init__(self, backend: Backend, slots: KVSlots, monitor: Monitor) -> None:
+        self.backend, self.slots, self.monitor = backend, slots, monitor
+        self.pace = Pace(backend)
+        self.jobs: dict[Job, None] = {}  # those with unfinished sequences
+        self.clock = 0.0  # the positions that each job has been owed so far
+        self.seconds_run = 0.0  # of the models that have work, the one with the least goes next
+        self.retired = False  # no new request will choose it
 
 
 class Job:
-    """One request's sequences. Leaving its `with` block frees whatever they still hold."""
+    """One request's work. Each unfinished sequence is in `waiting`, in `ready` or in a burst."""
 
-    def __init__(self, engine: "Engine", prompt_tokens: int, streams: bool) -> None:
-        self._engine, self.prompt_tokens, self.streams = engine, prompt_tokens, streams
-        self.sequences: list[Sequence] = []
-        self.unfinished = 0
-        self.error: ServiceError | None = None
+    def __init__(self, queue: ModelQueue, wake: Callable[[], None], streams: bool = False) -> None:
+        self.number, self.queue = next(_numbers), queue
+        self.wake = wake  # called from any thread when the job ends, or at each new piece if it streams
+        self.streams = streams
+        self.waiting: deque[TokenSequence] = deque()  # for a slot
+        self.ready: deque[TokenSequence] = deque()  # with a slot, for their turn
+        self.slots: dict[TokenSequence, Slot] = {}
+        self.unfinished = 0  # sequences
+        self.remaining = 0  # positions
+        self.due = 0.0  # when its next turn comes, on the queue's clock
+        self.error: RequestError | None = None
         self.accepted_at = self.started_at = self.first_token_at = 0.0
-        self._changed = asyncio.Event()
+        self.most_written = 0  # by one sequence
 
-    def __enter__(self) -> "Job":
-        return self
+    def seat(self, sequence: TokenSequence, slot: Slot, cached: int) -> None:
+        self.slots[sequence] = slot
+        self._set_cached(sequence, cached)
 
-    def __exit__(self, *exception: object) -> None:
-        self._engine.close(self)
+    def unseat(self, sequence: TokenSequence) -> None:
+        self.queue.slots.release(self.slots.pop(sequence))
+        self._set_cached(sequence, 0)
 
-    def submit(self, sequences: list[Sequence]) -> None:
-        """Raises at once if the engine refuses. A job may submit again when its sequences are finished."""
-        self._engine.submit(self, sequences)
-
-    async def run(self, sequences: list[Sequence]) -> None:
-        self.submit(sequences)
-        while self.unfinished and not self.error:
-            await self._changed.wait()
-            self._changed.clear()
-        if self.error:
-            raise self.error
-
-    async def pieces(self) -> AsyncIterator[list[tuple[int, str, bool]]]:
-        """(sequence index, new text, whether that is its last), as text appears. The engine never waits."""
-        sent = dict.fromkeys(range(len(self.sequences)), 0)
-        while sent:
-            if self.unfinished and not self.error:
-                await self._changed.wait()
-                self._changed.clear()
-            if self.error:
-                raise self.error
-            pieces = []
-            for index, length in list(sent.items()):
-                sequence = self.sequences[index]
-                final = bool(sequence.finish_reason)  # read first: a lane sets it after the text
-                text = sequence.text[length:]
-                sent[index] += len(text)
-                if text or final:
-                    pieces.append((index, text, final))
-                if final:
-                    del sent[index]
-            yield pieces
-
-    def wake(self) -> None:
-        self._changed.set()
+    def _set_cached(self, sequence: TokenSequence, count: int) -> None:
+        if not sequence.finish_reason:
+            self.remaining += sequence.computed - sequence.start - count
+            sequence.set_cached(count)

@@ -1,21 +1,35 @@
-"""How fast the engine has been working, to tell whether more work would finish in time."""
+"""How fast a model has been running, to tell whether more work would finish in time."""
 
 from letterpress.model.backends.base import PASS_OVERHEAD, Backend
-from letterpress.service.engine.scheduler import Burst
 
 MEMORY = 0.98  # the weight that the past keeps at each burst
-FIRST_GUESS = 0.001  # seconds a burst; hopeful, so that a fresh server refuses nothing it can do
+TRUSTED_AFTER = 16  # full bursts
+# Until then we assume a fast machine, so that a fresh server refuses nothing that it can do.
+MULTIPLY_ADDS_A_SECOND = {"cpu": 1.5e11, "cuda": 1e13}  # of one thread, or the card
 
 
 class Pace:
     def __init__(self, backend: Backend) -> None:
-        self._lanes = backend.workers
-        self._seconds, self._positions = FIRST_GUESS, float(backend.burst_positions)
+        shape = backend.shape
+        self._full_burst = backend.burst_positions
+        self._workers = backend.workers
+        multiply_adds = shape.parameters - shape.vocabulary_size * shape.width * (1 if shape.tied else 2)
+        self._guess = multiply_adds / (MULTIPLY_ADDS_A_SECOND[backend.device] * backend.threads)
+        self._seconds, self._positions = self._guess * self._full_burst, float(self._full_burst)
+        self._fastest, self._full_bursts = float("inf"), 0
 
-    def record(self, burst: Burst, positions: int, seconds: float) -> None:
-        passes = max([row.steps or 1 for row in burst.rows])
-        self._seconds = self._seconds * MEMORY + seconds / (1 if burst.alone else self._lanes)
+    def record(self, positions: int, passes: int, seconds: float, all_threads: bool) -> None:
+        seconds /= 1 if all_threads else self._workers
+        self._seconds = self._seconds * MEMORY + seconds
         self._positions = self._positions * MEMORY + positions + passes * PASS_OVERHEAD
+        if 2 * positions >= self._full_burst and positions >= 8 * passes:
+            self._fastest = min(self._fastest, seconds / positions)
+            self._full_bursts += 1
 
-    def seconds_for(self, positions: int) -> float:
+    def likely_seconds(self, positions: int) -> float:
+        """At the speed of recent bursts."""
         return positions * self._seconds / self._positions
+
+    def least_seconds(self, positions: int) -> float:
+        """At the best speed that this machine has shown, so that load does not change what is possible."""
+        return positions * (self._fastest if self._full_bursts >= TRUSTED_AFTER else self._guess)

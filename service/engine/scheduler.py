@@ -1,145 +1,136 @@
-"""Who runs in the next burst, and in which slot. No threads, no asyncio and no tensors."""
+"""Which model runs next, and what a burst's end changes. No threads and no tensors."""
 
-from collections import OrderedDict, deque
-from collections.abc import Iterator
-from typing import NamedTuple
+from operator import attrgetter
 
-from letterpress.model.backends.base import Backend, Row
-from letterpress.service.engine.sequence import Sequence
+from letterpress.service.engine.batching import Batcher
+from letterpress.service.engine.burst import Burst, Member
+from letterpress.service.engine.job import Job, ModelQueue
+from letterpress.service.engine.sequence import TokenSequence
 
-LANE_ROWS = 16  # in one burst of a lane; more would push each other's keys and values out of the CPU's cache
-
-Queue = OrderedDict[Sequence, None]  # first in, first out, and any member can leave at once
-
-
-class Burst(NamedTuple):
-    sequences: list[Sequence]
-    rows: list[Row]
-    alone: bool  # it has every thread, and no other burst starts until it ends
+WORKER_ROWS = 16  # in one worker's burst; more would push each other's keys and values out of the CPU's cache
 
 
 class Scheduler:
-    """A sequence is in one of three queues or in a burst. The queues take turns, so none starves another.
-
-    A sequence whose window has moved loses nothing by giving up its slot, so long texts share the slots.
-    """
-
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._arrived: Queue = OrderedDict()  # never run
-        self._running: Queue = OrderedDict()  # hold a slot
-        self._paused: Queue = OrderedDict()  # gave up their slot
-        self._turns = deque([self._arrived, self._running, self._paused])
-        # Free slots, the next to be used last. One that a search may want to copy remembers whose it was.
-        self._free: OrderedDict[int, Sequence | None] = OrderedDict.fromkeys(reversed(range(backend.slots)))
-        self._costs: dict[Sequence, int] = {}  # every unfinished sequence, and the positions it has left
-        self._exclusive = False
+    def __init__(self, workers: int) -> None:
+        self._workers = workers
+        self._queues: dict[ModelQueue, None] = {}  # the models that have work
+        self._exclusive = False  # a burst has every thread
+        self._running = 0  # sequences in bursts
         self.bursts = 0  # in progress
-        self.backlog = 0  # the sum of `_costs`
+        self.sequences = 0  # unfinished
 
     @property
-    def slots_in_use(self) -> int:
-        return self._backend.slots - len(self._free)
-
-    def has_work(self) -> bool:
-        """Whether a burst can start now."""
-        if self._exclusive or self.bursts == self._backend.workers:
-            return False
-        return bool(self._running or (self._free and (self._arrived or self._paused)))
+    def may_start_burst(self) -> bool:
+        return self.sequences > self._running and not self._exclusive and self.bursts < self._workers
 
     def is_for_one_team(self, quiet: bool) -> bool:
-        """Whether the work is better done by all threads together than by lanes.
+        """Whether the work is better done by all threads together than by a worker on each.
 
         Unless it is `quiet`, more requests are likely to come, and a team would keep them waiting.
         """
-        lanes = self._backend.workers
-        return not self.bursts and (lanes == 1 or len(self._costs) < (lanes if quiet else lanes // 2))
+        few = self._workers if quiet else self._workers // 2
+        return not self.bursts and (self._workers == 1 or self.sequences < few)
 
-    def add(self, sequence: Sequence) -> None:
-        self._arrived[sequence] = None
-        self._costs[sequence] = cost = sequence.remaining
-        self.backlog += cost
+    def add(self, job: Job, sequences: list[TokenSequence]) -> None:
+        queue = job.queue
+        if queue not in self._queues:  # time spent idle earns no credit
+            queue.seconds_run = min([other.seconds_run for other in self._queues], default=0.0)
+            self._queues[queue] = None
+        job.waiting.extend(sequences)
+        job.unfinished, job.remaining = len(sequences), sum([sequence.remaining for sequence in sequences])
+        job.due = queue.clock
+        queue.jobs[job] = None
+        self.sequences += len(sequences)
 
-    def remove(self, sequence: Sequence) -> None:
-        """Give up on a sequence. If it is in a burst, its slot is freed when that ends."""
-        self.backlog -= self._costs.pop(sequence, 0)
-        if sequence in self._running:
-            self._release(sequence)
-        for queue in self._turns:
-            queue.pop(sequence, None)
+    def withdraw(self, job: Job) -> None:
+        """Give up on a job. Slots that are in a burst are freed when that ends."""
+        if job in job.queue.jobs:
+            for sequence in job.ready:
+                job.unseat(sequence)
+            self.sequences -= len(job.ready) + len(job.waiting)
+            job.ready.clear()
+            job.waiting.clear()
+            self._leave(job)
 
-    def start_burst(self, quiet: bool) -> Burst:
-        backend = self._backend
-        alone = self.is_for_one_team(quiet)
-        threads, share = backend.threads, len(self._costs)
-        if not alone:
-            threads, share = 1, min(-(-share // backend.workers), LANE_ROWS)
-        budget = room = backend.burst_positions * threads
-        chosen: dict[Sequence, int] = {}
-        for queue, sequence in self._candidates():
-            if room < sequence.next_pass <= budget:
-                break  # it would not fit, and need not be cut into pieces
-            if sequence.trace and any(other.trace for other in chosen):
-                break  # a call fills one trace
-            del queue[sequence]
-            self._turns.rotate(-1)
-            if sequence.slot is None:
-                self._seat(sequence)
-            chosen[sequence] = min(sequence.next_pass, room)
-            room -= chosen[sequence]
-            if not room or len(chosen) == share:
-                break
-        extra, passes = room // len(chosen), backend.burst_passes * threads
-        if not alone:
-            passes = -(-passes // 2)  # so that arrivals join, and share the passes, sooner
-        self.bursts, self._exclusive = self.bursts + 1, alone
-        return Burst(list(chosen), [sequence.row(first + extra, passes) for sequence, first in chosen.items()], alone)
+    def next_burst(self, quiet: bool) -> Burst | None:
+        if not self.may_start_burst:
+            return None
+        for queue in sorted(self._queues, key=attrgetter("seconds_run")):
+            needs_all_threads = queue.backend.workers == 1
+            if needs_all_threads and self.bursts:
+                return None  # it is this model's turn, as soon as the others' bursts end
+            all_threads = needs_all_threads or self.is_for_one_team(quiet)
+            most_rows = self.sequences if all_threads else min(-(-self.sequences // self._workers), WORKER_ROWS)
+            if burst := Batcher(queue, self._queues, all_threads).fill(most_rows):
+                self.bursts, self._exclusive = self.bursts + 1, all_threads
+                self._running += len(burst.members)
+                return burst
+        return None
 
-    def end_burst(self, burst: Burst) -> None:
+    def end_burst(self, burst: Burst, seconds: float) -> None:
+        """Jobs that it failed must have been withdrawn."""
+        queue, served = burst.queue, dict[Job, int]()
         self.bursts, self._exclusive = self.bursts - 1, False
-        for sequence, row in zip(burst.sequences, burst.rows, strict=True):
-            if sequence.finish_reason or sequence not in self._costs:
-                self.backlog -= self._costs.pop(sequence, 0)
-                self._release(sequence)
-                continue
-            cost = sequence.remaining
-            self.backlog += cost - self._costs[sequence]
-            self._costs[sequence] = cost
-            moved = len(row.tokens) + row.steps > sequence.recipe.window
-            if sequence.computed == sequence.start or (moved and not self._free and self._arrived):
-                self._release(sequence)
-                self._paused[sequence] = None
-            else:
-                self._running[sequence] = None
+        self._running -= len(burst.members)
+        for copy in burst.copies:
+            copy.source.readers -= 1
+        jobs = len(queue.jobs)
+        for member in burst.members:
+            served[member.job] = served.get(member.job, 0) + _positions_computed(member)
+            member.job.remaining -= member.remaining - member.sequence.remaining
+            self._return(member, is_sound=not burst.failed and member.job not in burst.overflowed)
 
-    def _candidates(self) -> Iterator[tuple[Queue, Sequence]]:
-        """The front of the queue whose turn it is, for as long as any can run."""
-        while True:
-            for _ in range(3):
-                queue = self._turns[0]
-                if queue and (self._free or queue is self._running):
-                    break
-                self._turns.rotate(-1)
-            else:
-                return
-            yield queue, next(iter(queue))
+        total = sum(served.values())
+        for job, positions in served.items():
+            job.due = queue.clock + positions
+        queue.clock += total / max(jobs, 1)
+        queue.seconds_run += seconds if burst.all_threads else seconds / self._workers
+        if not burst.failed:
+            passes = max([member.row.steps or 1 for member in burst.members])
+            queue.pace.record(total, passes, seconds, burst.all_threads)
+        self._tidy(queue)
 
-    def _seat(self, sequence: Sequence) -> None:
-        """Give it a slot, filled from that of its nearest ancestor that is still intact."""
-        source, shared, child = None, sequence.given, sequence
-        while source is None and child.parent is not None and not child.parent.start:
-            shared, child = min(shared, child.given - 1), child.parent
-            source = next((slot for slot, last in self._free.items() if last is child), None)
-        if source is not None:
-            self._free.move_to_end(source, last=False)
-        sequence.slot, _ = self._free.popitem()
-        if source is not None and not sequence.start:
-            self._backend.copy(source, sequence.slot, shared)
-            sequence.computed = shared
+    def _return(self, member: Member, is_sound: bool) -> None:
+        """Put a sequence back in its job's lines, or finish it."""
+        job, sequence, slot = member.job, member.sequence, member.slot
+        slot.in_burst = False
+        cached = sequence.cached_tokens if is_sound else []
+        job.queue.slots.remember(slot, cached, sequence.prompt_length - sequence.start, job.number)
+        if job not in job.queue.jobs:
+            job.unseat(sequence)
+            self.sequences -= 1
+        elif sequence.finish_reason:
+            job.unseat(sequence)
+            self.sequences -= 1
+            job.unfinished -= 1
+            if not job.unfinished:
+                self._leave(job)
+        elif not cached or (_has_moved(member) and self._is_short_of_slots(job.queue)):
+            job.unseat(sequence)  # it has little to lose, so long texts share the slots
+            job.waiting.append(sequence)
+        else:
+            job.ready.append(sequence)
 
-    def _release(self, sequence: Sequence) -> None:
-        assert sequence.slot is not None
-        worth_keeping = sequence.finish_reason and sequence.recipe.has_children
-        self._free[sequence.slot] = sequence if worth_keeping else None
-        self._free.move_to_end(sequence.slot, last=not worth_keeping)
-        sequence.lose_slot()
+    def _is_short_of_slots(self, queue: ModelQueue) -> bool:
+        return not queue.slots.has_room(1, leave_spare=False) and any(not job.started_at for job in queue.jobs)
+
+    def _leave(self, job: Job) -> None:
+        del job.queue.jobs[job]
+        self._tidy(job.queue)
+
+    def _tidy(self, queue: ModelQueue) -> None:
+        if not queue.jobs:
+            self._queues.pop(queue, None)
+            if queue.retired:
+                queue.slots.evict_idle()
+
+
+def _has_moved(member: Member) -> bool:
+    return len(member.row.tokens) + member.row.steps > member.sequence.window.size
+
+
+def _positions_computed(member: Member) -> int:
+    """Unlike the fall in what remains, this leaves out what a stop has spared."""
+    row = member.row
+    steps = min(row.steps, member.sequence.written)
+    return member.sequence.window.cost(row.cached, len(row.tokens) + max(steps - 1, 0))

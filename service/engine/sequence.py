@@ -1,75 +1,67 @@
-"""One text on its way through the model: its window, its draws and its end."""
+"""One text on its way through the model: what is computed of it, what comes next, and where it ends."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from letterpress.model.backends.base import Result, Row, Trace
-from letterpress.model.sampling.sampler import Sampler, Sampling
-from letterpress.model.tokenizers.base import Tokenizer
-from letterpress.model.window import window_start
-from letterpress.service.engine.stopping import Output
+from letterpress.model.sampling.sampler import Sampler
+from letterpress.model.window import Window
+from letterpress.service.engine.output import Output
 
-STEPS_WITH_STOPS = 16  # in a burst; tokens past a stop are wasted
+STEPS_WITH_STOPS = 16  # in a burst; tokens past a stop string are wasted
 
+FinishReason = Literal["length", "stop"]
 # Takes the logits after some consecutive positions, and the tokens that followed them (one fewer at a text's end).
 Observer = Callable[[np.ndarray, list[int]], None]
 
 
-class Recipe(NamedTuple):
-    """What the samples of one request share."""
+class Decoding(NamedTuple):
+    """How a sequence goes on after its prompt."""
 
-    tokenizer: Tokenizer
-    window: int
-    stride: int = 1
-    max_tokens: int = 0
-    sampling: Sampling = Sampling()
-    stops: tuple[bytes, ...] = ()
-    has_children: bool = False  # other sequences will name these as their parent
-
-    def visible(self, context: list[int]) -> list[int]:
-        return context[window_start(len(context), self.window, self.stride) :]
+    max_tokens: int
+    sampler: Sampler
+    output: Output
 
 
-class Sequence:
-    """Positions count from the first window that is needed; what lies before it is dropped.
+def cost_of(window: Window, length: int, scored: int = 1, max_tokens: int = 0) -> int:
+    """The positions that a sequence would compute, with nothing cached. It needs no sequence to exist."""
+    dropped = window.start(length - scored + 1)
+    return window.cost(0, length - dropped + max(max_tokens - 1, 0))
 
-    Between bursts, the slot (if there is one) holds the keys and values of tokens[start:computed].
+
+class TokenSequence:
+    """Indices count from the first window that is needed; what lies before it is dropped.
+
+    Between bursts, its slot of the KV cache holds tokens[start:computed].
     """
 
     def __init__(
         self,
-        recipe: Recipe,
+        window: Window,
         context: list[int],
-        seed: int = 0,
+        decoding: Decoding | None = None,
         observer: Observer | None = None,
         scored: int = 1,
         trace: Trace | None = None,
-        parent: "Sequence | None" = None,
     ) -> None:
-        """`observer` sees the logits after the last `scored` tokens of the context, and then those of each step.
-
-        `parent` is a finished sequence that begins with context[:-1]. Its slot is copied if it is still intact.
-        """
-        self.recipe, self.observer, self.trace = recipe, observer, trace
-        dropped = window_start(len(context) - scored + 1, recipe.window, recipe.stride)
-        self.tokens = context[dropped:]
-        self.given = len(self.tokens)
-        self.parent = None if dropped else parent
-        self.slot: int | None = None
+        """`observer` sees the logits after the last `scored` tokens of the context, and then those of each step."""
+        self.window, self.context, self.trace = window, context, trace
+        self._decoding, self._observer = decoding, observer
+        self.tokens = context[window.start(len(context) - scored + 1) :]
+        self.prompt_length = len(self.tokens)
         self.start = self.computed = 0
-        self.text, self.finish_reason = "", ""
-        self._next_scored = self.given - scored
-        self._end = self.given + max(recipe.max_tokens - 1, 0)  # the last token written is never read
-        self._sampler = Sampler(recipe.sampling._replace(end_tokens=recipe.tokenizer.ends), seed, recipe.max_tokens)
-        self._output = Output(recipe.tokenizer, recipe.stops)
-        if not recipe.max_tokens and not observer and not trace:
+        self.text = ""
+        self.finish_reason: FinishReason | None = None
+        self._next_scored = self.prompt_length - scored
+        self._end = self.prompt_length + (decoding.max_tokens - 1 if decoding else 0)  # the last token is never read
+        if decoding and not decoding.max_tokens:
             self.finish_reason = "length"
 
     @property
     def written(self) -> int:
-        return len(self.tokens) - self.given
+        return len(self.tokens) - self.prompt_length
 
     @property
     def next_pass(self) -> int:
@@ -79,48 +71,69 @@ class Sequence:
     @property
     def remaining(self) -> int:
         """The positions still to compute, recomputed windows included."""
-        window, stride = self.recipe.window, self.recipe.stride
-        last_start = window_start(self._end, window, stride)
-        return self._end - self.computed + (last_start - self.start) // stride * (window - stride)
+        return 0 if self.finish_reason else self.window.cost(self.computed - self.start, self._end - self.start)
 
-    def row(self, positions: int, passes: int) -> Row:
-        """As much of the work as fits into so many positions and passes."""
-        assert self.slot is not None
-        tokenizer, window, stride, max_tokens, sampling, stops, _ = self.recipe
-        start, length = self.start, len(self.tokens)
-        reach = min(start + window, self.computed + positions)
-        reach += (self.computed + positions - reach) // window * stride  # each move costs a window
-        reach = min(reach, self._end, length - 1 + (min(passes, STEPS_WITH_STOPS) if stops else passes))
-        steps = max(0, reach - length + 1) if max_tokens else 0
+    @property
+    def most_cached(self) -> int:
+        """The most positions that its slot will hold."""
+        return min(self._end - self.start, self.window.size)
+
+    @property
+    def cached_tokens(self) -> list[int]:
+        return self.tokens[self.start : self.computed]
+
+    @property
+    def reusable(self) -> int:
+        """How many tokens of the window a cache can spare it. The later ones' logits are needed."""
+        return self._next_scored - self.start
+
+    def set_cached(self, count: int) -> None:
+        """It has got, or lost, a slot that holds so many tokens of its window."""
+        self.computed = self.start + count
+
+    def plan_row(self, slot: int, positions: int, passes: int) -> Row:
+        """As much of the work as fits into so many positions and passes over the weights."""
+        start, decoding = self.start, self._decoding
+        if decoding and decoding.output.has_stops:
+            passes = min(passes, STEPS_WITH_STOPS)
+        by_positions = start + self.window.reach(self.computed - start, positions)
+        by_passes = len(self.tokens) + passes - 1
+        reach = min(by_positions, by_passes, self._end)
         return Row(
-            self.slot,
-            self.tokens[start:reach],
-            self.computed - start,
-            min(self._next_scored, reach) - start,
-            self.observer is not None,
-            stride,
-            steps,
-            self._sampler,
-            self.trace,
+            slot=slot,
+            tokens=self.tokens[start:reach],
+            cached=self.computed - start,
+            first_scored=min(self._next_scored, reach) - start,
+            keep_logits=self._observer is not None,
+            stride=self.window.stride,
+            steps=max(0, reach + 1 - len(self.tokens)) if decoding else 0,
+            sampler=decoding.sampler if decoding else None,
+            trace=self.trace,
         )
 
     def record(self, row: Row, result: Result) -> None:
-        self.computed = self.start + len(row.tokens)
-        if result.tokens:
-            self.tokens += result.tokens[: self._output.add(result.tokens)]
+        first_scored = self._next_scored
+        ran_to = self.computed = self.start + len(row.tokens) + max(len(result.tokens) - 1, 0)
+        output = self._decoding.output if self._decoding else None
+        if output and result.tokens:
+            counted = output.add(result.tokens, result.ended)
+            self.tokens += result.tokens[:counted]
             self.computed = len(self.tokens) - 1
-        first, self._next_scored = self._next_scored, max(self._next_scored, self.computed)
-        if self.observer and result.logits is not None and self.computed > first:
-            self.observer(result.logits[: self.computed - first], self.tokens[first + 1 : self.computed + 1])
+        self._next_scored = max(first_scored, self.computed)
+        if self._observer and result.logits is not None and self.computed > first_scored:
+            following = self.tokens[first_scored + 1 : self.computed + 1]
+            self._observer(result.logits[: self.computed - first_scored], following)
 
-        finished = self._output.stopped or self.computed == self._end
-        start = window_start(self._next_scored + (not finished), self.recipe.window, self.recipe.stride)
-        if start != window_start(max(first + 1, self.computed), self.recipe.window, self.recipe.stride):
-            self.computed = start  # the window has moved, so every cached key and value is stale
-        self.start = start
-        self.text += self._output.take(finished)
-        if finished:
-            self.finish_reason = "stop" if self._output.stopped else "length"
+        stopped = output is not None and output.stopped
+        finished = stopped or self.computed == self._end
+        self._follow_window(last_pass=max(first_scored + 1, ran_to), next_pass=self._next_scored + (not finished))
+        if output:
+            self.text += output.take(final=finished)
+        if finished:  # set last, since other threads take it to mean that the text is whole
+            self.finish_reason = "stop" if stopped else "length"
 
-    def lose_slot(self) -> None:
-        self.slot, self.computed = None, self.start
+    def _follow_window(self, last_pass: int, next_pass: int) -> None:
+        """Each is the length of the text that such a pass reads."""
+        self.start = self.window.start(next_pass)
+        if self.start != self.window.start(last_pass):
+            self.set_cached(0)

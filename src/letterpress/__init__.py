@@ -1,1 +1,31 @@
-"""Letterpress: small GPTs, fast and repeatable."""
+"""Letterpress: small GPTs, fast and repeatable.
+
+>>> gpt = letterpress.load("shakespeare")
+>>> gpt.generate("ROMEO:", max_tokens=45, seed=2).text
+
+Names are imported when they are first used, since `export` needs torch and the command line needs neither.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from letterpress.model.errors import LetterpressError
+
+if TYPE_CHECKING:
+    from letterpress.service.core.library import LanguageModel, load
+
+__all__ = ["LanguageModel", "LetterpressError", "load"]
+_MODULES = {
+    "LanguageModel": "letterpress.service.core.library",
+    "load": "letterpress.service.core.library",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'letterpress' has no attribute {name!r}")
+    return getattr(importlib.import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

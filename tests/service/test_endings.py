@@ -35,7 +35,7 @@ def test_a_failing_step_fails_its_requests_and_the_service_recovers(odd_folder, 
     with serving(odd_folder, max_batch=2) as client:
         expected = client.generate(seed=1)
         with monkeypatch.context() as patch:
-            patch.setattr(client.served.backend, "advance", lambda *arguments: 1 / 0)
+            patch.setattr(client.backend, "advance", lambda *arguments: 1 / 0)
             assert client.refusal("/generate", 500, n=5)["type"] == "server_error"
             assert client.post("/generate", json={"stream": True}).text.startswith('data: {"error"')
             client.refusal("/next-letter", 500)
@@ -47,8 +47,8 @@ def test_a_failing_step_fails_its_requests_and_the_service_recovers(odd_folder, 
 def test_a_step_that_hangs_fails_health(odd_folder, monkeypatch):
     release = threading.Event()
     with serving(odd_folder, request_timeout=0.1, backend="torch") as client:
-        monkeypatch.setattr("letterpress.service.engine.runner.LONGEST_BURST", 0.1)
-        monkeypatch.setattr(client.served.backend, "advance", lambda *arguments: release.wait(20))
+        monkeypatch.setattr("letterpress.service.engine.workers.LONGEST_BURST", 0.1)
+        monkeypatch.setattr(client.backend, "advance", lambda *arguments: release.wait(20))
         client.refusal("/generate", 504, max_tokens=4096)
         wait_until(lambda: client.get("/health").status_code == 503)
         release.set()

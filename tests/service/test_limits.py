@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from letterpress.service.engine.pace import Pace
 from tests.harness import serving, wait_until
 
 LONG = {"max_tokens": 4096, "n": 8}
@@ -27,11 +28,12 @@ def test_a_full_queue_gives_429_before_any_stream_and_probes_still_answer():
         assert [client.get(route).status_code for route in ("/health", "/ready", "/metrics")] == [200] * 3
 
 
-def test_work_that_cannot_meet_the_deadline_is_refused_but_short_work_is_not():
-    with serving(request_timeout=5) as client, client.begin(**LONG):
+def test_work_that_cannot_meet_the_deadline_is_refused_but_short_work_is_not(monkeypatch):
+    with serving(request_timeout=100) as client, client.begin(**LONG):
         wait_until(client.in_progress)
+        monkeypatch.setattr(Pace, "likely_seconds", lambda pace, positions: positions * 20e-6)  # LONG takes 80 s
         assert "too much work" in client.refusal("/generate", 429, **LONG)["message"]
-        client.ask("/next-letter")
+        client.generate(max_tokens=200)
 
 
 def test_at_ten_times_capacity_each_reply_is_right_or_429(client):
@@ -42,7 +44,15 @@ def test_at_ten_times_capacity_each_reply_is_right_or_429(client):
     assert all(reply.json() == expected for reply in replies if reply.is_success)
 
 
-def test_the_deadline():
+def test_work_that_could_never_meet_the_deadline_is_refused_at_once_with_the_remedy():
+    with serving(request_timeout=1) as client:
+        error = client.refusal("/generate", **LONG)
+        assert error["code"] == "too_much_work" and "stride of up to 64" in error["message"]
+        assert client.metric("generated_tokens_total") == 0
+
+
+def test_the_deadline(monkeypatch):
+    monkeypatch.setattr(Pace, "least_seconds", lambda pace, positions: 0)
     with serving(request_timeout=0.05) as client:
         assert client.refusal("/generate", 504, **LONG)["code"] == "deadline_exceeded"
         last = client.post("/generate", json=LONG | {"stream": True}).text.split("\n\n")[-2]

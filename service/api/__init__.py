@@ -1,1 +1,0 @@
-"""The routes: thin translations to and from the engine."""

@@ -1,0 +1,51 @@
+"""A burst: a few milliseconds of one model's work, in one call of its backend."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from letterpress.model.backends.base import Row
+from letterpress.service.engine.job import Job, ModelQueue
+from letterpress.service.engine.kv_slots import Slot
+from letterpress.service.engine.sequence import TokenSequence
+
+
+class Member(NamedTuple):
+    job: Job
+    sequence: TokenSequence
+    slot: Slot
+    row: Row
+    remaining: int  # the sequence's positions, before the burst
+
+
+class Copy(NamedTuple):
+    source: Slot
+    target: Slot
+    positions: int
+
+
+@dataclass(eq=False, slots=True)
+class Burst:
+    queue: ModelQueue
+    all_threads: bool  # so no other burst starts until it ends
+    members: list[Member]
+    copies: list[Copy]  # of prefixes that members reuse
+    failed: bool = True  # until it has run
+    overflowed: set[Job] = field(default_factory=set)
+
+    def run(self, worker: int) -> None:
+        """It needs no lock: its sequences and slots belong to this thread until it ends."""
+        backend, monitor, written = self.queue.backend, self.queue.monitor, 0
+        for source, target, positions in self.copies:
+            backend.copy(source.index, target.index, positions)
+        results = backend.advance([member.row for member in self.members], worker % backend.workers, self.all_threads)
+        for member, result in zip(self.members, results, strict=True):
+            if result.overflowed:
+                self.overflowed.add(member.job)
+                continue
+            length = len(member.sequence.tokens)
+            member.sequence.record(member.row, result)
+            written += len(member.sequence.tokens) - length
+        monitor.batch(len(results))
+        if written:
+            monitor.wrote(written)
+        self.failed = False

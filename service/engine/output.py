@@ -1,0 +1,44 @@
+"""A sample's text as it grows, and where it stops."""
+
+import codecs
+from collections.abc import Sequence
+
+from letterpress.model.tokenizers.base import Tokenizer
+
+
+class Output:
+    """Works on UTF-8 bytes, so that stop strings match across tokens. The result does not depend on
+    how the tokens are grouped: the stop string that ends first wins, and of those the longest."""
+
+    def __init__(self, tokenizer: Tokenizer, stops: Sequence[bytes]) -> None:
+        self._tokenizer, self._stops = tokenizer, stops
+        self._held_back = max(map(len, stops), default=1) - 1  # so many bytes may yet begin a stop string
+        self._pending = b""
+        self.stopped = False
+
+    @property
+    def has_stops(self) -> bool:
+        return bool(self._stops)
+
+    def add(self, tokens: list[int], ended: bool) -> int:
+        """Take new tokens, and return how many of them count. Those past a stop string do not."""
+        self.stopped = ended
+        has_end_token = ended and tokens[-1] in self._tokenizer.ends
+        before = len(self._pending)
+        self._pending += self._tokenizer.utf8(tokens[:-1] if has_end_token else tokens)
+        matches = [(at + len(stop), at) for stop in self._stops if (at := self._pending.find(stop)) >= 0]
+        if not matches:
+            return len(tokens)
+        end, start = min(matches)
+        self._pending, self.stopped, count = self._pending[:start], True, 0
+        while before < end:
+            before += len(self._tokenizer.pieces[tokens[count]])
+            count += 1
+        return count
+
+    def take(self, final: bool) -> str:
+        """The new text that is sure to stay. It never ends inside a character."""
+        sure = self._pending if final else self._pending[: max(0, len(self._pending) - self._held_back)]
+        text, used = codecs.utf_8_decode(sure, "replace", final)
+        self._pending = self._pending[used:]
+        return text

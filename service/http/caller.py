@@ -1,0 +1,83 @@
+"""Running requests on the event loop, without ever holding it for long."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from letterpress.service.core.memory import Reservation
+from letterpress.service.engine.engine import Engine
+from letterpress.service.engine.handle import Caller, Chore, Outcome
+
+LONG_TURN, LONGEST_REST = 0.01, 0.05  # seconds
+SIDE_THREADS = 4
+
+
+class Turns:
+    """Lets one request at a time do a chore, and the loop poll its sockets in between.
+
+    After a long turn it rests as long, since a new connection takes several rounds of the loop to be answered.
+    """
+
+    def __init__(self) -> None:
+        self._queue = asyncio.Lock()
+        self._resting_until = 0.0
+
+    async def take(self) -> None:
+        async with self._queue:
+            await asyncio.sleep(self._resting_until - time.monotonic())
+            asyncio.get_running_loop().call_soon(self._end_turn, time.monotonic())
+
+    def _end_turn(self, began: float) -> None:
+        now = time.monotonic()
+        if now - began > LONG_TURN:
+            self._resting_until = now + min(now - began, LONGEST_REST)
+
+
+class LoopSide:
+    """What the requests on one event loop share."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._dispatch_is_due = False
+        self.turns: dict[Chore, Turns] = defaultdict(Turns)
+        self.side_threads = ThreadPoolExecutor(SIDE_THREADS, thread_name_prefix="side")
+
+    def dispatch_soon(self, loop: asyncio.AbstractEventLoop) -> None:
+        if not self._dispatch_is_due:  # requests that were read together start together
+            self._dispatch_is_due = True
+            loop.call_soon(self._dispatch, loop)
+
+    def _dispatch(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._dispatch_is_due = False
+        if self._engine.dispatch():
+            self.dispatch_soon(loop)
+
+
+class LoopCaller(Caller):
+    """One request's."""
+
+    def __init__(self, side: LoopSide, reservation: Reservation) -> None:
+        self._side, self._reservation, self._loop = side, reservation, asyncio.get_running_loop()
+        self._woken = asyncio.Event()
+
+    def dispatch(self) -> None:
+        self._side.dispatch_soon(self._loop)
+
+    def wake(self) -> None:
+        if not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._woken.set)
+
+    async def wait(self) -> None:
+        await self._woken.wait()
+        self._woken.clear()
+
+    async def take_turn(self, chore: Chore) -> None:
+        await self._side.turns[chore].take()
+
+    async def offload(self, work: Callable[[], Outcome]) -> Outcome:
+        return await self._loop.run_in_executor(self._side.side_threads, work)
+
+    def reserve(self, size: int, remedy: str) -> None:
+        self._reservation.take(size, remedy)

@@ -1,0 +1,177 @@
+"""uvicorn's HTTP connection, with the limits that it lacks."""
+
+import asyncio
+import math
+import time
+from http import HTTPStatus
+from typing import Any
+
+import httptools
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from letterpress.model.errors import LetterpressError
+from letterpress.service.core.memory import RequestMemory, Reservation
+from letterpress.service.errors import Overloaded
+from letterpress.service.http.connections import Connections
+from letterpress.service.http.errors import HeadersTooLarge, Malformed, TooSlow, refusal_of
+from letterpress.service.http.uploads import Upload
+from letterpress.service.settings import Settings
+
+MOST_HEADER_BYTES, MOST_HEADERS = 64 * 1024, 128
+MOST_PIPELINED = 32  # requests
+USUAL_HEADER_BYTES = 2048  # more than this counts against the memory budget while it arrives
+MOST_UNCOUNTED_UNSENT = 8192  # bytes
+
+
+class Connection(HttpToolsProtocol):
+    """A request must arrive whole within `read_timeout`, and a reply must be taken within the keep-alive time.
+
+    What it buffers, in either direction, counts against the memory budget.
+    """
+
+    def __init__(self, settings: Settings, memory: RequestMemory, others: Connections, **options: Any) -> None:
+        super().__init__(**options)
+        self._settings, self._memory, self._others = settings, memory, others
+        self._half_headers, self._unsent = Reservation(memory), Reservation(memory)
+        self._upload: Upload | None = None
+        self._reading: asyncio.TimerHandle | None = None
+        self._writing: asyncio.TimerHandle | None = None
+        self._in_request = self._in_headers = False
+        self._header_bytes = 0
+        self._heard_at = time.monotonic()
+
+    @property
+    def is_answering(self) -> bool:
+        """Whether a request has arrived whole, and its reply has not yet left."""
+        is_working = bool(self.cycle and not self.cycle.response_complete and not self._in_request)
+        return is_working or bool(self.pipeline) or self.transport.get_write_buffer_size() > 0
+
+    @property
+    def waiting_since(self) -> float:
+        return math.inf if self.is_answering and not self.flow.write_paused else self._heard_at
+
+    def drop(self) -> None:
+        self.transport.abort()
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        transport.set_write_buffer_limits(MOST_UNCOUNTED_UNSENT)
+        self._others.add(self)
+        self._close_if_idle_for(min(self._settings.read_timeout, self.timeout_keep_alive))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._others.discard(self)
+        for timer in (self._reading, self._writing, self.timeout_keep_alive_task):
+            if timer:
+                timer.cancel()
+        unstarted = [cycle.scope["reservation"] for cycle, _ in self.pipeline]  # type: ignore[typeddict-item]
+        for reservation in (self._half_headers, self._unsent, *unstarted):
+            reservation.release()
+        self.pipeline.clear()
+
+    # Reading
+
+    def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        self._in_request, self._heard_at = True, time.monotonic()
+        try:
+            self.parser.feed_data(data)
+            if self._in_headers:
+                self._count_half_headers(len(data))
+        except httptools.HttpParserUpgrade as upgrade:
+            self._decline_upgrade(data[upgrade.args[0] :])
+        except httptools.HttpParserError as error:
+            ours = error.__context__ if isinstance(error.__context__, LetterpressError) else None  # from a callback
+            self._refuse(ours or Malformed("this is not an HTTP/1.1 request"))
+        except LetterpressError as error:
+            self._refuse(error)
+        if self._in_request and not self._reading:
+            late = TooSlow(f"the request did not arrive whole within {self._settings.read_timeout:g} seconds")
+            self._reading = self.loop.call_later(self._settings.read_timeout, self._refuse, late)
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self._in_request, self._in_headers, self._header_bytes = True, True, 0
+        if len(self.pipeline) >= MOST_PIPELINED:
+            raise Overloaded(f"a connection may pipeline at most {MOST_PIPELINED} requests")
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        super().on_header(name, value)
+        if len(self.headers) > MOST_HEADERS:
+            raise HeadersTooLarge(f"there are over {MOST_HEADERS} headers")
+
+    def on_headers_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            header_bytes = len(self.url) + sum([len(name) + len(value) for name, value in self.headers])
+            _check_header_size(header_bytes)
+            super().on_headers_complete()
+            self._upload = Upload(self.scope, header_bytes, self._memory, self._settings.max_body_bytes)  # type: ignore[arg-type]
+        self._in_headers = False
+        self._half_headers.release()
+
+    def on_body(self, body: bytes) -> None:
+        if self._upload and not self.cycle.response_complete:
+            super().on_body(body if self._upload.accepts(len(body)) else b"")
+
+    def on_message_complete(self) -> None:
+        if self.parser.should_upgrade():
+            return
+        self._in_request = False
+        if self._reading:
+            self._reading.cancel()
+            self._reading = None
+        if self.cycle.response_complete:  # it was refused before its body was in
+            self._close_if_idle_for(self.timeout_keep_alive)
+        super().on_message_complete()
+
+    def _count_half_headers(self, size: int) -> None:
+        self._header_bytes += size
+        _check_header_size(self._header_bytes)
+        if self._header_bytes > USUAL_HEADER_BYTES:
+            self._half_headers.take(size, "send smaller headers")
+
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """Java's client offers HTTP/2 by default, and the parser then drops the body. Parse anew without the offer."""
+        method = self.parser.get_method()
+        if method == b"CONNECT":
+            self._refuse(Malformed("this server is not a proxy"))
+            return
+        headers = b"".join(b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade")
+        self.parser = httptools.HttpRequestParser(self)
+        self.data_received(b"%s %s HTTP/1.1\r\n%s\r\n%s" % (method, self.url, headers, rest))
+
+    # Writing
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._unsent.count(self.transport.get_write_buffer_size())
+        self._writing = self.loop.call_later(self.timeout_keep_alive, self.drop)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self._unsent.release()
+        self._heard_at = time.monotonic()
+        if self._writing:
+            self._writing.cancel()
+
+    def _close_if_idle_for(self, seconds: float) -> None:
+        self.timeout_keep_alive_task = self.loop.call_later(seconds, self.timeout_keep_alive_handler)
+
+    def _refuse(self, error: LetterpressError) -> None:
+        if self.transport.is_closing():
+            return
+        is_first_unanswered = not self.cycle or (
+            self.cycle.response_complete if self._in_headers else not self.cycle.response_started
+        )
+        if is_first_unanswered and not self.pipeline:
+            code, _, body = refusal_of(error)
+            status = HTTPStatus(code)
+            head = f"HTTP/1.1 {status.value} {status.phrase}\r\ncontent-type: application/json\r\nconnection: close\r\n"
+            self.transport.write(f"{head}content-length: {len(body)}\r\n\r\n".encode() + body)
+        self.transport.close()
+
+
+def _check_header_size(size: int) -> None:
+    if size > MOST_HEADER_BYTES:
+        raise HeadersTooLarge(f"the headers are over the limit of {MOST_HEADER_BYTES:,} bytes")

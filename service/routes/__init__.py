@@ -1,0 +1,1 @@
+"""Each route parses, calls the core and renders."""

@@ -1,0 +1,66 @@
+"""Letterpress's own POST routes. Most are a use case of the core, as it stands."""
+
+from typing import Any
+
+from pydantic import Field
+
+from letterpress.service.core import generation, inspection, keyboard, results, scoring, tokens
+from letterpress.service.core.parameters import GenerateParameters, InspectParameters, TokenizeParameters
+from letterpress.service.core.served import ServedModel
+from letterpress.service.engine.handle import Caller
+from letterpress.service.http.json_pieces import NUMBERS_AT_ONCE, array_in_slices, in_slices
+from letterpress.service.http.posts import Post
+from letterpress.service.http.wire import Events, Json
+
+
+class GenerateRequest(GenerateParameters):
+    stream: bool = Field(default=False, description="Reply with server-sent events.")
+
+
+async def generate(model: ServedModel, caller: Caller, parameters: GenerateRequest) -> Json | Events:
+    """Continue a prompt."""
+    if parameters.stream:
+        return _stream(model, caller, parameters)
+    return _generate_reply(await generation.generate(model, caller, parameters), parameters)
+
+
+async def _stream(model: ServedModel, caller: Caller, parameters: GenerateRequest) -> Events:
+    with await generation.start_generation(model, caller, parameters, [parameters.prompt]) as started:
+        yield []
+        async for news in started.stream():
+            yield [
+                {"text": text, "index": index} if parameters.n else {"text": text} for index, text, _ in news if text
+            ]
+    yield [_generate_reply(started.result(), parameters)]
+
+
+def _generate_reply(result: results.GenerateResult, parameters: GenerateRequest) -> Json:
+    def fields(sample: results.Sample) -> Json:
+        """A stream has sent the text already."""
+        return {name: value for name, value in vars(sample).items() if name != "text" or not parameters.stream}
+
+    reply = fields(result)
+    samples = reply.pop("samples")
+    return reply | {"samples": [*map(fields, samples)]} if parameters.n else reply
+
+
+async def inspect(model: ServedModel, caller: Caller, parameters: InspectParameters) -> Any:
+    """Where each head looks, and how each position's vector grows through the blocks."""
+    result = await inspection.inspect(model, caller, parameters)
+    return vars(result) | {"attention": array_in_slices(result.attention)}
+
+
+async def tokenize(model: ServedModel, caller: Caller, parameters: TokenizeParameters) -> Any:
+    """Text to token ids."""
+    return {"tokens": in_slices((await tokens.tokenize(model, caller, parameters)).tokens, NUMBERS_AT_ONCE)}
+
+
+ROUTES = [
+    Post("/generate", generate, results.GenerateResult),
+    Post("/next-letter", keyboard.next_letter, results.NextLetterResult),
+    Post("/score", scoring.score, results.ScoreResult),
+    Post("/complete-word", keyboard.complete_word, results.CompleteWordResult),
+    Post("/inspect", inspect, results.InspectResult),
+    Post("/tokenize", tokenize, results.TokenizeResult),
+    Post("/detokenize", tokens.detokenize, results.DetokenizeResult),
+]

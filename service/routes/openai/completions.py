@@ -1,0 +1,139 @@
+"""/v1/completions and /v1/chat/completions."""
+
+import secrets
+import time
+from functools import partial
+from typing import Any, NamedTuple
+
+from letterpress.service.core.generation import Extras, Generation, start_generation
+from letterpress.service.core.long_texts import BYTES_TO_ENCODE
+from letterpress.service.core.parameters import MOST_SAMPLES
+from letterpress.service.core.prompts import ChatTokens
+from letterpress.service.core.served import ServedModel
+from letterpress.service.engine.handle import Caller
+from letterpress.service.errors import InvalidRequest, Unsupported
+from letterpress.service.http.json_pieces import LongList
+from letterpress.service.http.posts import Post
+from letterpress.service.http.wire import Events, Json
+from letterpress.service.routes.openai.choices import ChatChoice, Choice, TextChoice
+from letterpress.service.routes.openai.schemas import (
+    ChatReply,
+    ChatRequest,
+    CompletionReply,
+    CompletionRequest,
+    SharedOptions,
+)
+
+
+class Form(NamedTuple):
+    """What differs between the two routes."""
+
+    choice: type[Choice]
+    id_prefix: str
+    object: str
+    chunk_object: str
+    prompt_param: str
+
+
+TEXT = Form(TextChoice, "cmpl-", "text_completion", "text_completion", "prompt")
+CHAT = Form(ChatChoice, "chatcmpl-", "chat.completion", "chat.completion.chunk", "messages")
+
+
+async def completions(model: ServedModel, caller: Caller, parameters: CompletionRequest) -> Json | Events:
+    """OpenAI's completions."""
+    if parameters.best_of not in (None, parameters.n or 1):
+        raise Unsupported("best_of: this server does not implement the option; leave it out", "best_of")
+    prompt: Any = parameters.prompt or ""
+    prompts = prompt if isinstance(prompt, list) and not isinstance(prompt[0], int) else [prompt]
+    extras = Extras(parameters.logprobs, bool(parameters.echo))
+    return await Completion(TEXT, model, caller, parameters, prompts, extras).reply()
+
+
+async def chat_completions(model: ServedModel, caller: Caller, parameters: ChatRequest) -> Json | Events:
+    """OpenAI's chat format. A model with no chat template continues the messages' texts, joined by newlines."""
+    if parameters.top_logprobs and not parameters.logprobs:
+        raise InvalidRequest("top_logprobs needs logprobs to be true", "top_logprobs")
+    if parameters.max_completion_tokens is not None:
+        parameters.max_tokens = parameters.max_completion_tokens
+    extras = Extras((parameters.top_logprobs or 0) if parameters.logprobs else None)
+    prompts = [await _chat_prompt(model, caller, parameters)]
+    return await Completion(CHAT, model, caller, parameters, prompts, extras).reply()
+
+
+async def _chat_prompt(model: ServedModel, caller: Caller, parameters: ChatRequest) -> str | ChatTokens:
+    joined = "\n".join(message.text for message in parameters.messages)
+    if model.tokenizer.unit != "subword":
+        return joined
+    caller.reserve(BYTES_TO_ENCODE * len(joined.encode()), "send fewer or shorter messages")
+    messages = [{"role": message.role, "content": message.text} for message in parameters.messages]
+    tokens = await caller.offload(partial(model.tokenizer.chat, messages))
+    return joined if tokens is None else ChatTokens(tokens)
+
+
+class Completion(NamedTuple):
+    form: Form
+    model: ServedModel
+    caller: Caller
+    parameters: SharedOptions
+    prompts: list[Any]
+    extras: Extras
+
+    async def reply(self) -> Json | Events:
+        if self.parameters.ignore_eos and self.model.tokenizer.ends:
+            raise Unsupported("ignore_eos: this model's end token always ends a sample; leave it out", "ignore_eos")
+        if len(self.prompts) * (self.parameters.n or 1) > MOST_SAMPLES:
+            raise InvalidRequest(f"n: the prompts times n must be at most {MOST_SAMPLES}", "n")
+        return self._stream() if self.parameters.stream else await self._whole()
+
+    async def _whole(self) -> Json:
+        with await self._start() as generation:
+            await generation.finish()
+        rendered = (
+            [choice.render(sample.sequence.text, final=True, streaming=False)]
+            for choice, sample in zip(self._choices(generation), generation.samples, strict=True)
+        )
+        return self._head(self.form.object) | {"choices": LongList(rendered), "usage": _usage(generation)}
+
+    async def _stream(self) -> Events:
+        head, options = self._head(self.form.chunk_object), self.parameters.stream_options
+        with_usage, always = (options.include_usage, options.continuous_usage_stats) if options else (False, False)
+        with await self._start() as generation:
+            yield []
+            choices = self._choices(generation)
+            async for news in generation.stream():
+                usage = {"usage": _usage(generation) if always else None} if with_usage or always else {}
+                yield (
+                    head | {"choices": [choices[index].render(text, is_last, streaming=True)]} | usage
+                    for index, text, is_last in news
+                )
+        if with_usage:
+            yield [head | {"choices": [], "usage": _usage(generation)}]
+
+    async def _start(self) -> Generation:
+        param = self.form.prompt_param
+        return await start_generation(self.model, self.caller, self.parameters, self.prompts, param, self.extras)
+
+    def _choices(self, generation: Generation) -> list[Choice]:
+        return [self.form.choice(generation, index, self.extras.echo) for index in range(len(generation.samples))]
+
+    def _head(self, kind: str) -> Json:
+        model, backend = self.model, self.model.backend
+        precision = "" if backend.precision == "float32" else f"-{backend.precision}"
+        return {
+            "id": self.form.id_prefix + secrets.token_hex(12),
+            "object": kind,
+            "created": int(time.time()),
+            "model": model.name,
+            "system_fingerprint": f"{model.fingerprint}-{backend.name}-{backend.device}{precision}",
+        }
+
+
+def _usage(generation: Generation) -> Json:
+    read, written = generation.prompt_tokens, generation.completion_tokens
+    return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+
+
+ROUTES = [
+    Post("/v1/completions", completions, CompletionReply),
+    Post("/v1/chat/completions", chat_completions, ChatReply),
+]
