@@ -52,7 +52,13 @@ def first_seed(parameters: DrawParameters) -> int:
 
 
 def sample_seed(first: int, index: int) -> int:
-    return first + index
+    """The index is scrambled, one to one, so that requests with neighbouring seeds share no samples."""
+    if not index:
+        return first
+    for multiplier in (0x9E3779B1, 0x85EBCA6B):
+        index = index * multiplier & LOW_32_BITS
+        index ^= index >> 15
+    return (first + index) & LOW_32_BITS
 
 
 def stop_sequences(parameters: WritingParameters) -> tuple[bytes, ...]:

@@ -131,10 +131,12 @@ def test_a_stream_comes_in_pieces_and_ends_with_the_other_fields(client):
     assert summary | {"text": "".join(piece["text"] for piece in pieces)} == client.generate(seed=4, max_tokens=300)
 
 
-def test_sample_i_is_what_seed_plus_i_gives_alone(client):
-    texts = [sample["text"] for sample in client.generate(n=100, seed=1, max_tokens=25)["samples"]]
-    assert texts == [client.generate(seed=1 + index, max_tokens=25)["text"] for index in range(100)]
-    assert len(set(texts)) > 90
+def test_each_sample_has_its_own_seed_and_neighbouring_seeds_share_none(client):
+    samples, others = (client.generate(n=100, seed=seed, max_tokens=25)["samples"] for seed in (1, 2))
+    texts = [sample["text"] for sample in samples]
+    assert samples[0]["seed"] == 1 and len({sample["seed"] for sample in samples + others}) == 200
+    assert texts == [client.generate(seed=sample["seed"], max_tokens=25)["text"] for sample in samples]
+    assert len(set(texts) - {sample["text"] for sample in others}) > 90
     events = client.events(n=100, seed=1, max_tokens=25)[:-1]
     assert texts == ["".join(event["text"] for event in events if event["index"] == index) for index in range(100)]
 
