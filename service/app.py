@@ -2,12 +2,9 @@
 
 import logging
 from importlib.metadata import version
-from pathlib import Path
 
 from fastapi import FastAPI, Request, Response, Security
-from fastapi.responses import FileResponse
 from fastapi.security import HTTPBearer
-from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
@@ -16,16 +13,14 @@ from letterpress.model.errors import LetterpressError
 from letterpress.service.core.models import Models
 from letterpress.service.engine.admission import Admission
 from letterpress.service.http.errors import NotFound, WrongMethod, refusal_of
-from letterpress.service.http.gateway import PLAYGROUND_FILES, Gateway
+from letterpress.service.http.gateway import Gateway
 from letterpress.service.http.posts import PostRoutes
 from letterpress.service.http.uploads import ReleaseMemory
 from letterpress.service.metrics import Metrics
-from letterpress.service.routes import native, status
+from letterpress.service.routes import native, pages, status
 from letterpress.service.routes.openai import completions
 from letterpress.service.settings import Settings
 
-PLAYGROUND = Path(__file__).parent / "playground"
-PAGE_POLICY = {"content-security-policy": "default-src 'self'"}
 POSTS = [*native.ROUTES, *completions.ROUTES]
 POST_PATHS = [post.path for post in POSTS]
 
@@ -62,11 +57,7 @@ def create_app(service: Service) -> ASGIApp:
     for router in (probes, status.model_routes(models, settings)):
         described.include_router(router)
         paths += [getattr(route, "path", "") for route in router.routes]
-    described.mount(PLAYGROUND_FILES.rstrip("/"), StaticFiles(directory=PLAYGROUND))
-
-    @described.get("/", include_in_schema=False)
-    async def playground() -> FileResponse:
-        return FileResponse(PLAYGROUND / "index.html", headers=PAGE_POLICY)
+    pages.add_pages(described)
 
     app = Gateway(app, settings, service.metrics, paths)
     if origins := settings.cors_origins:

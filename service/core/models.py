@@ -100,7 +100,6 @@ class Models:
         self.engine.stop()
         for model in self.by_name.values():
             self.engine.retire_model(model.queue)
-            model.backend.close()
         self._loaded, self.by_name = [], {}
 
     def _launcher(self) -> Launcher:
