@@ -26,7 +26,9 @@ services:
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     stop_grace_period: 15s
-    restart: unless-stopped
+    # Docker can take `kill -s HUP` for a stop by hand. With these two, a crash or a reboot still restarts the service.
+    stop_signal: SIGTERM
+    restart: always
     logging: { driver: local } # which rotates
     depends_on:
       check-api-key: { condition: service_completed_successfully }

@@ -18,7 +18,11 @@ groups:
         annotations: { summary: A replica's engine keeps failing. Read its log and restart it. }
 
       - alert: LetterpressErrors
+        # Of each model, so that a busy one cannot hide a broken one, and of all, which counts those with no model.
         expr: |
+          sum by (model) (rate(letterpress_requests_total{model!="",status=~"5.."}[5m]))
+            / sum by (model) (rate(letterpress_requests_total{model!=""}[5m])) > 0.01
+          or
           sum(rate(letterpress_requests_total{route!~"/health|/ready|/metrics",status=~"5.."}[5m]))
             / sum(rate(letterpress_requests_total{route!~"/health|/ready|/metrics"}[5m])) > 0.01
         for: 5m
@@ -32,7 +36,19 @@ groups:
         annotations: { summary: Requests are being refused. Add cores or replicas. }
 
       - alert: LetterpressSlowFirstToken
-        expr: histogram_quantile(0.99, sum by (le) (rate(letterpress_time_to_first_token_seconds_bucket[5m]))) > 1
+        expr: histogram_quantile(0.99, sum by (model, le) (rate(letterpress_time_to_first_token_seconds_bucket[5m]))) > 1
         for: 10m
         labels: { severity: warning }
         annotations: { summary: The 99th percentile of the time to the first token is over a second. }
+
+      - alert: LetterpressStaleModel
+        expr: max by (model) (letterpress_model_stale) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: "A model's folder does not load, so its old weights serve. A restart would lose them." }
+
+      - alert: LetterpressReloadFailed
+        # A new folder that does not load has no old weights, so it is never stale.
+        expr: sum(increase(letterpress_reloads_total{result="failed"}[15m])) > 0
+        labels: { severity: warning }
+        annotations: { summary: A reload could not load every folder. The log names it. }

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import stat
 import subprocess
 from pathlib import Path
@@ -12,7 +13,7 @@ import pytest
 
 from letterpress.service.settings import Settings
 from tests.deployment.programs import DEPLOY
-from tests.harness import COMMAND, ROOT, random_model
+from tests.harness import COMMAND, ROOT, random_model, serving_process, wait_until
 
 pytestmark = pytest.mark.deployment
 
@@ -71,6 +72,26 @@ def test_compose_refuses_an_api_key_that_it_would_cut(line, typed):
 def test_compose_needs_no_env_file_and_takes_a_key_from_the_shell():
     assert api_key_under_compose() == ""
     assert api_key_under_compose(LETTERPRESS_API_KEY="ab$cd") == "ab$cd"
+
+
+def test_with_composes_settings_all_of_the_models_folder_is_served_and_reloaded(tmp_path):
+    service = compose_services(folder=tmp_path, LETTERPRESS_MODEL="models")["letterpress"]
+    home = re.findall("WORKDIR (.+)", (ROOT / "Dockerfile").read_text())[-1]
+    mounts = {volume["target"]: volume["source"] for volume in service["volumes"]}
+    models = Path(mounts[f"{home}/models"])
+    random_model(models / "names")
+    random_model(models / "towns")
+    shutil.copy(ROOT / "models/.gitignore", models)
+
+    def names():
+        return sorted(model["id"] for model in served.get("/v1/models").json()["data"])
+
+    environment = os.environ | {"LETTERPRESS_MODEL": service["environment"]["LETTERPRESS_MODEL"]}
+    with serving_process(tmp_path / "log", env=environment) as served:
+        assert names() == ["names", "towns"]
+        random_model(models / "rivers")
+        served.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: names() == ["names", "rivers", "towns"])
 
 
 def test_a_folder_that_the_service_may_not_read_is_refused_with_a_remedy_that_works():

@@ -20,26 +20,36 @@ FIRST, SECOND = 'up{job="letterpress",instance="a"}', 'up{job="letterpress",inst
 BOTH_UP = {FIRST: "1x20", SECOND: "1x20"}
 
 
-def requests(route, status):
-    return f'letterpress_requests_total{{route="{route}",status="{status}"}}'
+def requests(route, status, model=""):
+    return f'letterpress_requests_total{{model="{model}",route="{route}",status="{status}"}}'
 
 
 def first_tokens(within):
-    return f'letterpress_time_to_first_token_seconds_bucket{{le="{within}"}}'
+    return f'letterpress_time_to_first_token_seconds_bucket{{model="names",le="{within}"}}'
 
 
-BUSY = BOTH_UP | {requests("/generate", 200): "0+100x20", requests("/generate", 500): "0x20"}
+SERVED, FAILED = requests("/generate", 200, "names"), requests("/generate", 500, "names")
+STALE, FAILED_RELOADS = 'letterpress_model_stale{model="names"}', 'letterpress_reloads_total{result="failed"}'
+BUSY = BOTH_UP | {SERVED: "0+1000x20", FAILED: "0x20", STALE: "0x20", FAILED_RELOADS: "0x20"}
 STORIES = {
     "all is well": (BUSY | {requests("/generate", 429): "0x20"}, []),
-    "idle replicas drain": (BUSY | {requests("/generate", 200): "0x20", requests("/ready", 503): "0x8 5x11"}, []),
-    "quiet replicas keep draining": (BUSY | {requests("/ready", 503): "0+5x20"}, []),
+    "idle replicas drain": (BUSY | {SERVED: "0x20", requests("/ready", 503): "0x8 5x11"}, []),
+    "replicas keep draining": (BUSY | {requests("/ready", 503): "0+50x20"}, []),
     "a replica is added": (BOTH_UP | {SECOND: "_x10 1x10"}, []),
     "a replica moves": (BOTH_UP | {SECOND: "1x9 stale", 'up{job="letterpress",instance="c"}': "_x10 1x10"}, []),
     "a replica does not answer": (BOTH_UP | {SECOND: "1x9 0x10"}, ["Down"]),
     "a replica leaves DNS": (BOTH_UP | {SECOND: "1x9 stale"}, ["Down"]),
     "both leave DNS": ({FIRST: "1x9 stale", SECOND: "1x9 stale"}, ["Down"]),
     "an idle replica's engine fails": (BOTH_UP | {requests("/health", 503): "0+6x20"}, ["Unhealthy"]),
-    "requests fail": (BUSY | {requests("/generate", 500): "0+5x20"}, ["Errors"]),
+    "requests fail": (BUSY | {FAILED: "0+50x20"}, ["Errors"]),
+    "a quiet model fails beside a busy one": (BUSY | {requests("/generate", 500, "towns"): "0+1x20"}, ["Errors"]),
+    "many fail before a model is picked": (BUSY | {requests("/generate", 503): "0+50x20"}, ["Errors"]),
+    "a few fail before a model is picked": (BUSY | {requests("/generate", 503): "0+1x20"}, []),
+    "a new folder is damaged": (BUSY | {FAILED_RELOADS: "0x9 1x10"}, ["ReloadFailed"]),
+    "a served folder is damaged": (
+        BUSY | {FAILED_RELOADS: "0x9 1x10", STALE: "0x9 1x10"},
+        ["ReloadFailed", "StaleModel"],
+    ),
     "requests are refused": (BUSY | {requests("/generate", 429): "0+5x20"}, ["Overloaded"]),
     "first tokens are slow": (
         BUSY | {first_tokens(1.0): "0+50x20", first_tokens(5.0): "0+100x20", first_tokens("+Inf"): "0+100x20"},
@@ -70,7 +80,8 @@ def test_the_config_and_the_metrics_pass_promtool(client):
     subprocess.run(["promtool", "check", "metrics"], input=client.get("/metrics").content, check=True)
 
 
-def test_every_dashboard_query_has_data(client):
+@pytest.mark.parametrize("model", [".*", "shakespeare"])
+def test_every_dashboard_query_has_data(client, model):
     config = yaml.safe_load((DEPLOY / "prometheus/prometheus.yml").read_text())
     config["global"]["scrape_interval"] = "200ms"
     del config["scrape_configs"][0]["dns_sd_configs"]  # the name exists only inside compose
@@ -79,8 +90,9 @@ def test_every_dashboard_query_has_data(client):
     shutil.copy(DEPLOY / "prometheus/alerts.yml", ".")
     port = free_port()
     options = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", f"--web.listen-address=127.0.0.1:{port}"]
-    panels = json.loads((DEPLOY / "grafana/dashboard.json").read_text())["panels"]
-    queries = [target["expr"].replace("$__rate_interval", "1m") for panel in panels for target in panel["targets"]]
+    dashboard = (DEPLOY / "grafana/dashboard.json").read_text()
+    panels = json.loads(dashboard.replace("$__rate_interval", "1m").replace("$model", model))["panels"]
+    queries = [target["expr"] for panel in panels for target in panel["targets"]]
 
     def has_data(query):
         client.generate(max_tokens=5)
