@@ -20,6 +20,8 @@ from tests.harness import ROOT, serving_process
 
 pytestmark = [pytest.mark.deployment, pytest.mark.timeout(900)]
 
+GENERATE = 'import letterpress; print(letterpress.load("shakespeare").generate("ROMEO:", seed=2).text, end="")'
+
 
 class Environment:
     """A new virtual environment that holds only torch."""
@@ -29,7 +31,6 @@ class Environment:
         self.python, self.command = folder / "bin/python", folder / "bin/letterpress"
         self.variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
         self.variables["LETTERPRESS_CACHE_DIR"] = str(folder / "kernel")
-        del self.variables["NUMBA_BOUNDSCHECK"]  # the kernel as it ships
 
         site = Path(sysconfig.get_path("purelib", "venv", vars={"base": folder}))
         torch = importlib.metadata.distribution("torch")
@@ -123,8 +124,9 @@ def test_the_files_that_the_dockerfile_copies_build_the_same_wheel(repository, w
     assert package_files(build_wheel(source, "--wheel")) == package_files(wheel)
 
 
-def test_the_service_and_its_command_give_the_checkouts_text(installed, client):
+def test_the_library_the_service_and_the_command_give_the_checkouts_text(installed, client):
     text = client.generate(prompt="ROMEO:", seed=2)["text"]
+    assert installed.run(installed.python, "-c", GENERATE) == text
     with installed.serving() as served:
         assert served.generate(prompt="ROMEO:", seed=2)["text"] == text
         assert text in installed.run(installed.command, "generate", "ROMEO:", "--seed", 2, "--url", served.url)
