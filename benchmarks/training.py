@@ -36,7 +36,7 @@ def figures(seconds: int) -> Iterator[tuple[str, str]]:
         step()
         return repeat(lambda: bool(step()), seconds).p50 * 1e3
 
-    plain, trainer = milliseconds(plain_step), Trainer(recipe, gpt, device)
+    plain, trainer = milliseconds(plain_step), Trainer(recipe, model, device)
     yield "The plain loop's step, with AdamW in float32", f"{plain:.0f} ms"
     for in_bfloat16 in dict.fromkeys([trainer.in_bfloat16, False]):
         trainer.in_bfloat16 = in_bfloat16

@@ -2,11 +2,15 @@
 
 import hashlib
 import random
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
 from letterpress.model.errors import LetterpressError
 from letterpress.model.training.tables import WHOLE_LINES, cells_of, refuse_table
+
+# No-break spaces become plain ones. Soft hyphens, zero-width spaces and stray BOMs go.
+UNSEEN_LETTERS = str.maketrans("\u00a0\u202f", "  ", "\u00ad\u200b\u2060\ufeff")
 
 
 def read_text(paths: Sequence[Path], column: str | None = None) -> str:
@@ -34,6 +38,11 @@ def _read_file(path: Path) -> str:
     if "\0" in content:
         raise LetterpressError(f"{path} holds NUL bytes, so it is binary or UTF-16; save it as UTF-8")
     return content
+
+
+def normalised(text: str) -> str:
+    """What looks like one letter is one entry in the vocabulary, however it was typed."""
+    return unicodedata.normalize("NFC", text.translate(UNSEEN_LETTERS))
 
 
 def digest(text: str) -> str:

@@ -1,7 +1,6 @@
 """From the arguments of `letterpress train` to a run, new or resumed. Every mistake is found before the first step."""
 
 import dataclasses
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,7 +40,7 @@ def start_run(arguments: Arguments, machine: Machine, replace: bool) -> Run:
     lines = chosen.get("lines", False)
     if lines and arguments.column is None:
         corpus.refuse_tables(arguments.corpus)
-    whole_text = unicodedata.normalize("NFC", corpus.read_text(arguments.corpus, arguments.column))
+    whole_text = corpus.normalised(corpus.read_text(arguments.corpus, arguments.column))
     text = _tidied(whole_text, lines)
 
     origin: dict[str, Any] = {
@@ -101,9 +100,9 @@ def _resumed_recipe(state: dict[str, Any], arguments: Arguments) -> Recipe:
 
 
 def _text_of(origin: dict[str, Any], arguments: Arguments) -> str:
-    """The text as the run first read it. A run in format 1 left its accents as they were."""
+    """The text as the run first read it. A run in format 1 did not normalise it."""
     text = corpus.read_text(arguments.corpus, arguments.column)
-    for form in (unicodedata.normalize("NFC", text), text):
+    for form in (corpus.normalised(text), text):
         if corpus.digest(form) == origin["corpus_sha256"]:
             return form
     raise LetterpressError(f"the run in {arguments.out} was started on another text")

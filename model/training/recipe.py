@@ -39,6 +39,7 @@ class Recipe:
     weight_decay: float = 0.1
     dropout: float = 0.1
     noise: float = 0.0  # the share of input letters that are swapped for random ones
+    double_spaces: float = 0.0  # the share of input spaces that are read twice
     keep: Keep = "best"
     seed: int = 0
     source: str | None = None  # the model that is fine-tuned
@@ -49,8 +50,8 @@ class Recipe:
             raise LetterpressError("--rate must be above 0, and at most 1")
         if not 0 <= self.weight_decay <= 1:
             raise LetterpressError("--weight-decay must be from 0 to 1")
-        if not (0 <= self.dropout < 0.9 and 0 <= self.noise < 0.9):
-            raise LetterpressError("--dropout and --noise must be at least 0, and below 0.9")
+        if not all(0 <= share < 0.9 for share in (self.dropout, self.noise, self.double_spaces)):
+            raise LetterpressError("--dropout, --noise and --double-spaces must be at least 0, and below 0.9")
         if self.teachers and self.lines:
             raise LetterpressError("--teacher is for running text, and this model reads one line at a time")
         if self.architecture.parameters > MOST_PARAMETERS:

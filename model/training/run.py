@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import torch
 
 from letterpress.model.errors import LetterpressError
-from letterpress.model.gpt import GPT
 from letterpress.model.storage.model import Model
 from letterpress.model.training import corpus
 from letterpress.model.training.curve import draw_curve
@@ -54,7 +53,7 @@ class Run:
         if min(self._rows.target_count, self._validation.target_count) < 1:
             raise LetterpressError(f"the text's last tenth has under two {tokenizer.unit}s to validate on; give more")
         self._teachers = Teachers(teachers, start, self._rows, recipe, machine) if teachers else None
-        self.trainer = Trainer(recipe, GPT.from_tensors(start.architecture, start.tensors), machine.device)
+        self.trainer = Trainer(recipe, start, machine.device)
         self.history: list[Point] = []
         self._recent_losses: list[float] = []
 

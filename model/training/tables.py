@@ -15,6 +15,8 @@ WHOLE_LINES = "*"  # as a column: the file is no table, whatever it looks like
 DELIMITERS = "\t;,|"  # the first wins a tie, since a cell holds a comma more often than a tab
 SUFFIXES = (".csv", ".tsv")
 DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)  # a first line that Excel understands
+CODE_FENCE = re.compile(r"```\w*")  # around a table that was pasted from a chat or a README
+TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 ROWS_EXAMINED = 200
 TABLE_SHARE = 0.8  # of those rows have the same number of cells
 
@@ -49,6 +51,8 @@ def cells_of(path: Path, text: str, column: str) -> list[str]:
         place = int(column) - 1
     else:
         raise LetterpressError(f"{path} has no column {column!r}. {_advice(text)}")
+    if width > 1 and records and TOTAL.fullmatch(records[-1].cells[0]):
+        records.pop()
     for line, cells in records:
         if any(cells[width:]):
             raise LetterpressError(
@@ -115,7 +119,7 @@ def _records(text: str, delimiter: str, strict: bool) -> Iterator[Record]:
     try:
         for row in reader:
             cells = [re.sub(r"\s*\n\s*", " ", cell.strip()) for cell in row]
-            if any(cells):
+            if any(cells) and not CODE_FENCE.fullmatch("".join(cells)):
                 yield Record(line, cells)
             line = reader.line_num + 1
     except csv.Error as error:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from letterpress.model.gpt import GPT, attend_to_the_past
+from letterpress.model.storage.model import Model
 from letterpress.model.training.lessons import Lesson
 from letterpress.model.training.optimizer import make_optimizers
 from letterpress.model.training.recipe import Recipe
@@ -22,10 +23,11 @@ LONGEST_UNFUSED = 512  # positions; the attention weights of a longer row take t
 class Trainer:
     """A step's randomness comes from the seed and the step's number alone, so a resumed run repeats an unbroken one."""
 
-    def __init__(self, recipe: Recipe, start: GPT, device: torch.device) -> None:
+    def __init__(self, recipe: Recipe, start: Model, device: torch.device) -> None:
         self.recipe, self._device = recipe, device
+        self._is_space = torch.tensor([piece == b" " for piece in start.tokenizer.pieces], device=device)
         self.steps_done = 0
-        self.gpt = copy.deepcopy(start).to(device).requires_grad_()
+        self.gpt = copy.deepcopy(GPT.from_tensors(start.architecture, start.tensors)).to(device).requires_grad_()
         self.average = copy.deepcopy(self.gpt).requires_grad_(False)  # what is evaluated and saved
         self._optimizers = make_optimizers(self.gpt, recipe.rate, recipe.weight_decay)
         self._full_rates = [[group["lr"] for group in each.param_groups] for each in self._optimizers]
@@ -57,6 +59,8 @@ class Trainer:
             inputs = self._with_noise(inputs, stand_ins=targets[targets != PADDING])
         if lesson.probabilities is not None:
             targets = lesson.probabilities[chosen].to(self._device)
+        if self.recipe.double_spaces:
+            inputs, targets = self._with_double_spaces(inputs, targets)
         positions = torch.arange(inputs.shape[1], device=self._device)
         unfused = self.in_bfloat16 and self._device.type == "cpu" and len(positions) <= LONGEST_UNFUSED
         attend = _attend_by_products if unfused else attend_to_the_past
@@ -69,6 +73,15 @@ class Trainer:
         picks = torch.randint(len(stand_ins), inputs.shape, generator=self._mask_random, device=self._device)
         swapped = torch.rand(inputs.shape, generator=self._mask_random, device=self._device) < self.recipe.noise
         return torch.where(swapped, stand_ins[picks], inputs)
+
+    def _with_double_spaces(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Both spaces have the next word as their target, so the model learns to read two and still writes one."""
+        chance = torch.rand(inputs.shape, generator=self._mask_random, device=self._device)
+        copies = 1 + (self._is_space[inputs] & (chance < self.recipe.double_spaces))
+        places = torch.arange(inputs.shape[1], device=self._device)
+        sources = torch.stack([places.repeat_interleave(counts)[: len(places)] for counts in copies])
+        rows = torch.arange(len(inputs), device=self._device)[:, None]
+        return inputs[rows, sources], targets[rows, sources]
 
     def _dropout(self, vectors: Tensor) -> Tensor:
         """From one random byte a value, which on a CPU is several times faster than torch's own."""

@@ -5,7 +5,6 @@ import math
 import shlex
 import signal
 import sys
-import unicodedata
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -56,6 +55,9 @@ def train(
     weight_decay: float | None = None,
     dropout: float | None = None,
     noise: Annotated[float | None, Option(help="The share of input letters swapped for random ones.")] = None,
+    double_spaces: Annotated[
+        float | None, Option(help="The share of input spaces typed twice, so that the model overlooks a second one.")
+    ] = None,
     keep: Annotated[
         Keep | None, Option(help="The weights with the best validation loss (default), or the last.")
     ] = None,
@@ -87,6 +89,7 @@ def train(
         "weight_decay": weight_decay,
         "dropout": dropout,
         "noise": noise,
+        "double_spaces": double_spaces,
         "keep": keep,
         "seed": seed,
     }
@@ -153,7 +156,7 @@ def evaluate(
     from letterpress.model.gpt import GPT
     from letterpress.model.storage.locating import open_model
     from letterpress.model.tokenizers.spelling import UnknownLetters
-    from letterpress.model.training.corpus import read_text, refuse_tables, split
+    from letterpress.model.training.corpus import normalised, read_text, refuse_tables, split
     from letterpress.model.training.evaluation import loss_on_text
     from letterpress.model.training.misspellings import find_misspellings
 
@@ -162,7 +165,7 @@ def evaluate(
     if tokenizer.reads_lines and column is None:
         refuse_tables(corpus)
     try:
-        text = tokenizer.spell(unicodedata.normalize("NFC", read_text(corpus, column)), skip_unknown).text
+        text = tokenizer.spell(normalised(read_text(corpus, column)), skip_unknown).text
     except UnknownLetters as error:
         raise LetterpressError(f"{error}; --skip-unknown leaves such letters out") from None
     scored = text if whole else split(text, tokenizer.reads_lines)[1]

@@ -57,6 +57,8 @@ def test_one_long_line_pads_no_more_than_one_pass(monkeypatch):
         (TABLE.replace(",", ";").replace("656", "6,5"), "Name"),
         ("sep=;\n" + TABLE.replace(",", ";"), "Name"),
         ("Name,,\nof 2024,,\n,,\n" + TABLE + ",,\n\n", "Name"),
+        (f"```csv\n{TABLE}```\n", "Name"),
+        (TABLE + "Total,,675\n", "Name"),
         ("Baby names\n\n" + TABLE, "Name"),
         (TABLE.replace("Zoë", "Name,Gender,Count\nZoë"), "Name"),
         ('Note,Name\n"one, ""two""",Krista\n"a\nb","Mary\nAnn"\nblank,\nshort\n,Zoë\n', "Name"),

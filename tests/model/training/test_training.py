@@ -73,9 +73,9 @@ def test_a_run_in_format_1_resumes_and_ends_where_that_release_ended():
     assert model.origin["validation_loss"] == pytest.approx(2.6312, abs=0.003)  # CPUs differ in rounding
 
 
-def test_composed_and_decomposed_accents_are_one_letter():
+def test_letters_that_look_the_same_are_one_letter():
     line = "un café, un thé\n"
-    Path("mixed.txt").write_text((line + unicodedata.normalize("NFD", line)) * 20)
+    Path("mixed.txt").write_text((line + unicodedata.normalize("NFD", line).replace(" ", "\u200b\u00a0")) * 20)
     Path("composed.txt").write_text(line * 40)
     mixed = train("mixed", text="mixed.txt", steps=2)
     assert mixed.tokenizer.letters == sorted(set(line))
@@ -163,3 +163,10 @@ def test_eval_counts_the_impossible_words_of_the_plain_loops_samples():
     printed = letterpress("eval", "rhyme.txt", "--model", "out", "--samples", 3, "--threads", 1)
     assert 0 < len(impossible) < len(words)
     assert f"{len(impossible) / len(words):.2%} impossible words, {len(impossible)} of {len(words)} in 3" in printed
+
+
+def test_double_spaces_teach_it_to_read_two_and_write_one():
+    Path("words.txt").write_text("ab cd ef gh " * 100)
+    train("out", "--double-spaces", 0.2, "--dropout", 0, "--rate", 0.05, text="words.txt", steps=150)
+    assert Oracle(Path("out")).generate("ab cd  ", 8, 0, temperature=0) == "ef gh ab"
+    assert Oracle(Path("out")).probabilities("ab cd ")[0] < 0.03  # of a second space
