@@ -36,7 +36,7 @@ class Rows:
     @classmethod
     def of_tokens(cls, tokens: Tensor, length: int, step: int) -> "Rows":
         length = min(length, len(tokens))
-        starts = torch.arange(0, len(tokens) - length + 1, step)
+        starts = torch.arange(0, len(tokens) - length + 1, step, dtype=torch.int32)
         return cls(tokens, starts, lengths=torch.tensor(length).expand(len(starts)))
 
     def __len__(self) -> int:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from letterpress.model.backends.base import Result, Row
-from letterpress.model.backends.startup import start_backend
+from letterpress.model.backends.startup import Launcher
 from letterpress.model.sampling.sampler import Sampler, Sampling
 from letterpress.model.storage.model import Model
 from letterpress.model.window import largest_stride
@@ -25,14 +25,14 @@ class Machine(NamedTuple):
 class Writer:
     def __init__(self, model: Model, machine: Machine) -> None:
         self._stride = largest_stride(model.architecture.window)
-        self._backend = start_backend(
-            model,
+        with Launcher(
             kind="auto",
-            device="cuda" if machine.device.type == "cuda" else "cpu",
-            slots=SLOTS,
+            device="cpu" if machine.device.type == "cpu" else "auto",
+            precision="float32",
             threads=torch.get_num_threads(),
             cache_folder=machine.kernel_cache,
-        )
+        ) as launcher:
+            self._backend = launcher.start(model, SLOTS)
 
     def write(
         self, prompts: Sequence[list[int]], count: int, sampling: Sampling, first_seed: int, keep_logits: bool = False
