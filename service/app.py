@@ -31,13 +31,13 @@ class Service:
         self.settings, self.metrics = settings, Metrics()
         admission = Admission(settings.max_queue, settings.request_timeout)
         self.models = Models(settings.model, settings, admission, self.metrics.monitor_for)
-        self.metrics.describe(self.models, POST_PATHS)
+        self.metrics.watch(self.models)
+        self.metrics.start_at_zero(self.models.by_name, POST_PATHS)
         self.draining = False
 
     def reload(self) -> None:
-        outcome = self.models.reload()
-        self.metrics.describe(self.models, POST_PATHS)
-        self.metrics.reloaded(outcome)
+        self.metrics.reloaded(is_ok=self.models.reload())
+        self.metrics.start_at_zero(self.models.by_name, POST_PATHS)
         logging.getLogger(__name__).info("read the model folders again, and have %s", ", ".join(self.models.by_name))
 
 

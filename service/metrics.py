@@ -1,19 +1,20 @@
 """The Prometheus metrics. No label comes from a client's text."""
 
-from collections.abc import Collection
+import itertools
+from collections.abc import Collection, Iterator
 
 from prometheus_client import (
     CollectorRegistry,
     Counter,
-    Gauge,
     GCCollector,
     Histogram,
     PlatformCollector,
     ProcessCollector,
 )
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 
-from letterpress.service.core.models import Models, Reload
-from letterpress.service.core.served import ServedModel
+from letterpress.service.core.models import Models
 from letterpress.service.engine.job import Monitor
 
 PREFIX = "letterpress_"
@@ -33,9 +34,6 @@ class Metrics:
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(PREFIX + name, meaning, ("model", *labels), registry=registry)
 
-        def gauge(name: str, meaning: str, *labels: str) -> Gauge:
-            return Gauge(PREFIX + name, meaning, ("model", *labels), registry=registry)
-
         self._duration = histogram("request_duration_seconds", "From a request's headers to its last byte.", "route")
         self.queue_duration = histogram("queue_duration_seconds", "From acceptance to a request's first burst.")
         self.first_token = histogram("time_to_first_token_seconds", "From acceptance to the end of that token's burst.")
@@ -48,13 +46,7 @@ class Metrics:
         self._requests = counter("requests_total", "Finished requests; 499 if the client left.", "route", "status")
         self.prompt_tokens = counter("prompt_tokens_total", "Tokens in the prompts of accepted requests.")
         self.generated_tokens = counter("generated_tokens_total", "Tokens written.")
-        self._running = gauge("requests_running", "Requests that hold a cache slot.")
-        self._waiting = gauge("requests_waiting", "Accepted requests that wait for their turn.")
-        self._cache_usage = gauge("cache_usage_ratio", "The share of cache slots in use.")
-        self._info = gauge("model_info", "A served model.", "name", "fingerprint", "device", "backend", "precision")
-        self._stale = gauge("model_stale", "1 while a model's folder cannot be loaded, and its old weights serve.")
         self._reloads = Counter(PREFIX + "reloads_total", "Readings of the folders.", ("result",), registry=registry)
-        self._memory = Gauge(PREFIX + "memory_budget_usage_ratio", "The share that requests hold.", registry=registry)
         for result in ("ok", "failed"):
             self._reloads.labels(result)
         self._monitors: dict[str, ModelMonitor] = {}
@@ -66,22 +58,16 @@ class Metrics:
             self._monitors[name] = ModelMonitor(self, name)
         return self._monitors[name]
 
-    def describe(self, models: Models, routes: Collection[str]) -> None:
-        """Make the gauges those of the models that serve now."""
-        kv_memory, requests = models.engine.kv_memory, models.request_memory
-        self._memory.set_function(lambda: (kv_memory.held + requests.used) / (kv_memory.limit + requests.limit))
-        for gauge in (self._running, self._waiting, self._cache_usage, self._info, self._stale):
-            gauge.clear()
-        for model in models.by_name.values():
-            self._describe_one(model)
-            for route in routes:  # at zero, so that a rate sees their first event
-                for status in WATCHED_STATUSES:
-                    self._requests.labels(model.name, route, status)
+    def watch(self, models: Models) -> None:
+        self.registry.register(Gauges(models))
 
-    def reloaded(self, outcome: Reload) -> None:
-        for name in outcome.stale:
-            self._stale.labels(name).set(1)
-        self._reloads.labels("failed" if outcome.failed else "ok").inc()
+    def start_at_zero(self, names: Collection[str], routes: Collection[str]) -> None:
+        """So that a rate sees their first event."""
+        for labels in itertools.product(names, routes, WATCHED_STATUSES):
+            self._requests.labels(*labels)
+
+    def reloaded(self, is_ok: bool) -> None:
+        self._reloads.labels("ok" if is_ok else "failed").inc()
 
     def request_finished(self, route: str, model: str, status: int, seconds: float) -> None:
         key = model, route, status
@@ -91,13 +77,36 @@ class Metrics:
         count.inc()
         duration.observe(seconds)
 
-    def _describe_one(self, model: ServedModel) -> None:
-        name, backend, engine = model.name, model.backend, model.engine
-        self._running.labels(name).set_function(lambda: engine.count_jobs(model.monitor)[0])
-        self._waiting.labels(name).set_function(lambda: engine.count_jobs(model.monitor)[1])
-        self._cache_usage.labels(name).set_function(lambda: model.cache_usage)
-        self._info.labels(name, name, model.fingerprint, backend.device, backend.name, backend.precision).set(1)
-        self._stale.labels(name)
+
+class Gauges(Collector):
+    """Read at each scrape from the models that serve then."""
+
+    def __init__(self, models: Models) -> None:
+        self._models = models
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        def family(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+            return GaugeMetricFamily(PREFIX + name, meaning, labels=("model", *labels))
+
+        running = family("requests_running", "Requests that hold a cache slot.")
+        waiting = family("requests_waiting", "Accepted requests that wait for their turn.")
+        cache_usage = family("cache_usage_ratio", "The share of cache slots in use.")
+        info = family("model_info", "A served model.", "name", "fingerprint", "device", "backend", "precision")
+        stale = family("model_stale", "1 while a model's folder cannot be loaded, and its old weights serve.")
+        models = self._models
+        for name, model in models.by_name.items():
+            seated, unseated = models.engine.count_jobs(model.monitor)
+            backend = model.backend
+            running.add_metric([name], seated)
+            waiting.add_metric([name], unseated)
+            cache_usage.add_metric([name], model.cache_usage)
+            info.add_metric([name, name, model.fingerprint, backend.device, backend.name, backend.precision], 1)
+            stale.add_metric([name], name in models.stale)
+        yield from (running, waiting, cache_usage, info, stale)
+
+        kv_cache, requests = models.engine.kv_memory, models.request_memory
+        share = (kv_cache.held + requests.used) / (kv_cache.limit + requests.limit)
+        yield GaugeMetricFamily(PREFIX + "memory_budget_usage_ratio", "The share that requests hold.", share)
 
 
 class ModelMonitor(Monitor):

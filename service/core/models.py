@@ -28,11 +28,6 @@ class Loaded(NamedTuple):
     model: ServedModel
 
 
-class Reload(NamedTuple):
-    failed: bool
-    stale: set[str]  # models whose old weights go on serving
-
-
 class Models:
     def __init__(
         self,
@@ -48,6 +43,7 @@ class Models:
         self.request_memory = RequestMemory(0)
         self._loaded: list[Loaded] = []
         self._removed: set[str] = set()
+        self.stale: set[str] = set()  # models whose folders could not be read again
         self.by_name: dict[str, ServedModel] = {}  # replaced whole, so that any thread may read it
         try:
             loaded: list[Loaded] = []
@@ -74,8 +70,11 @@ class Models:
         listed = ", ".join(names[:MOST_LISTED]) + (", ..." if len(names) > MOST_LISTED else "")
         return UnknownModel(f"there is no such model; this server has {listed}", "model")
 
-    def reload(self) -> Reload:
-        """Load and check what has changed, then swap. A folder that fails keeps its old model. One call at a time."""
+    def reload(self) -> bool:
+        """Load and check what has changed, then swap. One call at a time.
+
+        A folder that fails keeps its old model, and the result is False.
+        """
         before = {each.source.location: each for each in self._loaded}
         sources = [source for source in find_sources(self._given, before) if not _is_gone(source, before)]
         changed = [each for each in sources if each.location not in before or before[each.location].source != each]
@@ -93,8 +92,10 @@ class Models:
             self._serve([after[source.location] for source in sources if source.location in after])
         except LetterpressError as error:
             log.error("nothing was reloaded: %s", error)
-            return Reload(True, set(self.by_name))
-        return Reload(bool(failed), {before[location].model.name for location in failed & before.keys()})
+            self.stale = set(self.by_name)
+            return False
+        self.stale = {before[location].model.name for location in failed & before.keys()}
+        return not failed
 
     def close(self) -> None:
         self.engine.stop()
