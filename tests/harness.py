@@ -88,6 +88,13 @@ class Client(httpx.Client):
     def in_progress(self):
         return self.metric("requests_running") + self.metric("requests_waiting")
 
+    def assert_idle(self):
+        """Nothing is left in the queue, the slots or the memory budget."""
+        models = self.service.models
+        wait_until(lambda: not (models.engine.admission.jobs or models.engine.kv_memory.held))
+        wait_until(lambda: not models.request_memory.used)
+        assert not any(model.queue.jobs or model.queue.slots.held for model in models.by_name.values())
+
     def raw(self, data=b""):
         connection = socket.create_connection(("127.0.0.1", self.port), timeout=20)
         connection.sendall(data)

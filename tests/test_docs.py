@@ -66,15 +66,23 @@ def test_the_openai_example(client, capsys):
     assert printed.startswith(text) and len(printed) == 60 + 1 + 200
 
 
-def test_the_notebook_loop_gives_the_services_text(client):
+@pytest.mark.parametrize(("block", "sampler"), [(0, "multinomial"), (1, "cumulative")])
+def test_the_notebook_loop_gives_the_services_text(client, block, sampler):
     model = read_model(SHAKESPEARE)
-    settings = {"seed": 7, "max_tokens": 140, "temperature": 0.8, "top_k": 20}
+    settings = {"seed": 7, "max_tokens": 140, "temperature": 0.8, "top_k": 20, "sampler": sampler}
     names = {"torch": torch, "model": GPT.from_tensors(model.architecture, model.tensors), "window": 128} | settings
     names["tokens"] = torch.tensor([model.tokenizer.encode("ROMEO:")])
-    exec(blocks("docs/api.md", "python")[0], names)
+    exec(blocks("docs/api.md", "python")[block], names)
     assert (
         model.tokenizer.decode(names["tokens"][0, 6:].tolist()) == client.generate(prompt="ROMEO:", **settings)["text"]
     )
+
+
+def test_the_python_example(client, capsys):
+    exec(blocks("docs/python.md", "python")[0], {})
+    printed = capsys.readouterr().out
+    assert printed.startswith(client.generate(prompt="ROMEO:", max_tokens=45, seed=2)["text"])
+    assert "\nlord\n" in printed and printed.endswith("(4, 4, 5, 5)\n")
 
 
 def test_every_setting_is_documented_and_every_link_leads_somewhere():

@@ -49,6 +49,11 @@ def test_flags_win_over_the_environment_and_that_over_dot_env(monkeypatch):
     assert (settings.port, settings.max_queue, settings.stride, settings.host) == (1, 20, 60, "127.0.0.1")
 
 
+def test_a_dollar_sign_in_the_api_key_is_only_a_character():
+    Path(".env").write_text("LETTERPRESS_API_KEY='a${b}c$d'\n")
+    assert Settings.read().api_key.get_secret_value() == "a${b}c$d"
+
+
 def test_the_slots_follow_the_memory_setting():
     with serving(cache_mb=3) as client:
         assert client.get("/model").json()["limits"]["slots"] == 6

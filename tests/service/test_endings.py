@@ -29,6 +29,7 @@ def test_after_1000_abandoned_requests_nothing_is_left():
         wait_until(lambda: client.metric("requests_total", route="/generate") == 1000)
         assert len(client.generate(max_tokens=5)["text"]) == 5
         assert client.metric("requests_total", route="/generate", status="200") == 1
+        client.assert_idle()
 
 
 def test_a_failing_step_fails_its_requests_and_the_service_recovers(odd_folder, monkeypatch):
@@ -46,12 +47,14 @@ def test_a_failing_step_fails_its_requests_and_the_service_recovers(odd_folder, 
 
 def test_a_step_that_hangs_fails_health(odd_folder, monkeypatch):
     release = threading.Event()
-    with serving(odd_folder, request_timeout=0.1, backend="torch") as client:
+    with serving(odd_folder, request_timeout=0.5) as client:
         monkeypatch.setattr("letterpress.service.engine.workers.LONGEST_BURST", 0.1)
         monkeypatch.setattr(client.backend, "advance", lambda *arguments: release.wait(20))
-        client.refusal("/generate", 504, max_tokens=4096)
+        with client.begin(n=2), client.begin(n=2):  # together, so that a worker takes them
+            client.refusal("/generate", 504)
         wait_until(lambda: client.get("/health").status_code == 503)
         release.set()
+        client.assert_idle()
 
 
 def test_sigterm_finishes_accepted_work_then_ends_streams_with_an_error(tmp_path):

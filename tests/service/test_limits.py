@@ -1,5 +1,6 @@
 """Overload, slow clients, and who may call."""
 
+import contextlib
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -126,3 +127,12 @@ def test_cross_site_posts_need_an_allowed_origin(client, odd_folder):
         )
         assert (reply.status_code, reply.headers["access-control-allow-origin"]) == (200, "https://game.example")
         assert open_one.post("/generate", json=body, headers={"origin": "https://other.example"}).status_code == 403
+
+
+def test_long_work_leaves_places_in_the_queue_for_short_work():
+    with serving(max_queue=8, request_timeout=1e6) as client, contextlib.ExitStack() as stack:
+        for _ in range(7):
+            stack.enter_context(client.begin(**LONG))
+        wait_until(lambda: client.in_progress() == 7)
+        assert "long requests" in client.refusal("/generate", 429, **LONG)["message"]
+        client.generate(max_tokens=130)
