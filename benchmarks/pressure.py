@@ -1,0 +1,173 @@
+"""Loads that try to take the memory, the event loop or the cores from everyone else. All are on loopback, and end."""
+
+import asyncio
+import contextlib
+import itertools
+import json
+import multiprocessing
+import resource
+import socket
+import statistics
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from benchmarks.contenders.letterpress import serving
+from benchmarks.load import Running
+from benchmarks.workloads import DISTILGPT2
+
+PAGE = Path(__file__).with_name("page.txt").read_text()
+NEARLY_A_MIB = (1 << 20) - 200
+LOGPROBS = {"messages": [{"role": "user", "content": "O "}], "logprobs": True, "top_logprobs": 20}
+
+
+class Load(NamedTuple):
+    name: str
+    clients: int
+    request: bytes
+    reads: bool = True  # the reply; otherwise the client stays silent until the load ends
+
+
+def post(route: str, **body) -> bytes:
+    content = json.dumps(body, separators=(",", ":"), ensure_ascii=False).encode()
+    return b"POST %s HTTP/1.1\r\nconnection: close\r\ncontent-length: %d\r\n\r\n%s" % (
+        route.encode(),
+        len(content),
+        content,
+    )
+
+
+def loads(longest_inspected: str) -> list[Load]:
+    long_prompt = post("/generate", prompt=(PAGE * 900)[: NEARLY_A_MIB - 10_000], max_tokens=10)
+    return [
+        Load("150 prompts of 1 MiB", 150, long_prompt),
+        Load("A MiB of bad letters", 1, post("/generate", allowed=[1] * (NEARLY_A_MIB // 2))),
+        Load("A MiB of ids", 1, post("/v1/completions", prompt=[1] * (NEARLY_A_MIB // 2))),
+        Load("A MiB of messages", 1, post("/v1/chat/completions", messages=[{}] * (NEARLY_A_MIB // 3))),
+        Load(
+            "128 samples with logprobs", 1, post("/v1/chat/completions", n=128, max_tokens=256, stride=64, **LOGPROBS)
+        ),
+        Load("500 word searches", 500, post("/complete-word", prompt="my good ", count=50)),
+        Load("600 unfinished uploads", 600, long_prompt[:-10], reads=False),
+        Load("13 unread `/inspect` replies", 13, post("/inspect", prompt=longest_inspected), reads=False),
+        Load("1,100 silent connections", 1100, b"", reads=False),
+    ]
+
+
+def default_model(seconds: int) -> Iterator[tuple[str, str]]:
+    """Each load at its size and at ten times that, and then all together, on one server."""
+    each = loads(PAGE[:128])
+    with serving("--device", "cpu", "--log-level", "warning") as running:
+        for times in (1, 10):
+            for name, together in [*((load.name, [load]) for load in each), ("All of them", each)]:
+                yield f"{name}{', ten times' * (times > 1)}", _withstand(running, together, times, 2 * seconds)
+
+
+def large_model(seconds: int) -> Iterator[tuple[str, str]]:
+    """With the 1 GiB that the Kubernetes file allows."""
+    with serving("--model", DISTILGPT2, "--device", "cpu", "--memory-mb", "1024", "--log-level", "warning") as running:
+        long_text = running.post(
+            "/detokenize", {"tokens": running.post("/tokenize", {"prompt": PAGE * 4})["tokens"][:800]}
+        )
+        heavy = {
+            "800 tokens and `n` 128": post("/generate", **long_text, n=128, max_tokens=200, temperature=1),
+            "`n` 128 with logprobs": post("/v1/chat/completions", n=128, max_tokens=256, **LOGPROBS),
+            "`/score` on 32,000 tokens": post("/score", text=PAGE * 125),
+            "stride 1 past the window": post("/generate", prompt=PAGE * 5, stride=1, max_tokens=500, min_tokens=500),
+        }
+        ordinary = {"/next-letter": {}, "/generate": {"max_tokens": 32, "min_tokens": 32, "top_k": 40}}
+        for (name, request), (route, fields) in itertools.product(heavy.items(), ordinary.items()):
+            alone = _median_seconds(running, route, fields, seconds / 3)
+            with socket.create_connection(_address(running)) as connection:
+                connection.sendall(request)
+                time.sleep(1)
+                beside = _median_seconds(running, route, fields, seconds)
+                _check_is_unanswered(connection)
+            time.sleep(0.2)
+            yield f"`{route}` beside {name}", f"{beside * 1e3:.0f} ms, {beside / alone:.1f}x its time alone"
+
+        each = [*loads(PAGE[:800]), *(Load(name, 1, request) for name, request in heavy.items())]
+        for times in (1, 10):
+            yield f"Every load together{', ten times' * (times > 1)}", _withstand(running, each, times, 4 * seconds)
+
+
+def _address(running: Running) -> tuple[str, int]:
+    return "127.0.0.1", int(running.url.rpartition(":")[2])
+
+
+def _check_is_unanswered(connection: socket.socket) -> None:
+    with contextlib.suppress(BlockingIOError):
+        raise SystemExit(f"the heavy request did not last: {connection.recv(400, socket.MSG_DONTWAIT)!r}")
+
+
+_starts = itertools.count()
+
+
+def _median_seconds(running: Running, route: str, fields: dict, seconds: float) -> float:
+    """Each prompt is new, so none is reused."""
+    times: list[float] = []
+    while sum(times) < seconds:
+        start, began = next(_starts) % (len(PAGE) - 40), time.perf_counter()
+        running.post(route, {"prompt": PAGE[start : start + 40]} | fields)
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)
+
+
+def _withstand(running: Running, together: list[Load], times: int, seconds: float) -> str:
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    ours, theirs = multiprocessing.Pipe()
+    watcher = multiprocessing.Process(target=_watch, args=(_address(running), running.process.pid, theirs))
+    watcher.start()
+    ours.recv()
+    outcomes = asyncio.run(_press(_address(running), together, times, seconds))
+    ours.send("stop")
+    slowest, peak = ours.recv()
+    watcher.join()
+    time.sleep(1)
+    counts = ", ".join(f"{count:,} {outcome}" for outcome, count in sorted(outcomes.items()))
+    return f"{peak / 1e6:.0f} MB; `/health` within {slowest * 1e3:.0f} ms; {counts}"
+
+
+def _watch(address: tuple[str, int], pid: int, pipe) -> None:
+    """In a process of its own. Each probe is a new connection, as a kubelet's is."""
+    process, slowest, peak = psutil.Process(pid), 0.0, 0
+    pipe.send("ready")
+    while not pipe.poll(0.02):
+        began = time.perf_counter()
+        try:
+            with socket.create_connection(address, timeout=10) as connection:
+                connection.sendall(b"GET /health HTTP/1.1\r\n\r\n")
+                is_well = connection.recv(12) == b"HTTP/1.1 200"
+        except OSError:
+            is_well = False
+        slowest = max(slowest, time.perf_counter() - began if is_well else float("inf"))
+        peak = max(peak, process.memory_info().rss)
+    pipe.send((slowest, peak))
+
+
+async def _press(address: tuple[str, int], together: list[Load], times: int, seconds: float) -> Counter:
+    async def client(load: Load) -> str:
+        loop = asyncio.get_running_loop()
+        with socket.socket() as connection:
+            connection.setblocking(False)
+            try:
+                await loop.sock_connect(connection, address)
+                with contextlib.suppress(OSError):  # a refusal may come before the body is in
+                    await loop.sock_sendall(connection, load.request)
+                await asyncio.sleep(0 if load.reads else seconds)
+                status = (await loop.sock_recv(connection, 12))[9:].decode()
+                while status and await loop.sock_recv(connection, 1 << 18):
+                    pass
+            except OSError:
+                return "dropped"
+        return f"got {status}" if status else "dropped"
+
+    tasks = [asyncio.create_task(client(load)) for load in together for _ in range(times * load.clients)]
+    finished, waiting = await asyncio.wait(tasks, timeout=seconds)
+    for task in waiting:
+        task.cancel()
+    return Counter(task.result() for task in finished) + Counter({"still waiting": len(waiting)})
