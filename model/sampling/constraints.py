@@ -5,8 +5,7 @@ import pickle
 import signal
 import subprocess
 import sys
-import threading
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +24,7 @@ from letterpress.model.sampling.patterns.protocol import (
 from letterpress.model.sampling.table import TABLE_STATE, StateTable, TokenTrie
 from letterpress.model.tokenizers.base import Tokenizer
 
-_processes = threading.Semaphore(2)  # at once: one slow pattern holds up no other, and their memory is bounded
+MOST_TRIED = 1000  # tokens, for one ending of a prompt
 
 
 class Constraints(NamedTuple):
@@ -48,6 +47,8 @@ class TableMaker:
 
     def make(self, constraints: Constraints) -> StateTable:
         """Waits for another process, without the GIL, for up to a second. Raises a `Refusal`."""
+        if constraints == Constraints():
+            return self.anything
         pieces = self._basic_pieces
         if constraints.allowed is not None:
             pieces = _basic([self._pieces[token] for token in constraints.allowed if token not in self._ends])
@@ -57,21 +58,22 @@ class TableMaker:
         table = self._table(transitions, answer.distances, answer.is_last, answer.start)
         return table._replace(closes_in_time=constraints.schema is not None)
 
-    def unfinished_end(self, prompt: list[int], table: StateTable) -> tuple[int, bytes]:
-        """How many of the prompt's last tokens to write again, and their bytes: the most that one token can cover."""
-        found, ending = (0, b""), b""
+    def unfinished_tokens(self, prompt: list[int], table: StateTable) -> int:
+        """The most of the prompt's last tokens that together are the beginning of a longer one."""
+        found, ending = 0, b""
         for count, token in enumerate(reversed(prompt), 1):
             ending = self._pieces[token] + ending
-            if token in self._not_text or not self._pieces[token] or len(ending) > self._trie.longest:
+            if token in self._not_text or not ending or len(ending) >= self._trie.longest:
                 break
-            if count == 1 or self._can_cover(ending, table):  # the last token covers itself
-                found = count, ending
+            if any(table.allows(piece[len(ending) :]) for piece in self._longer_pieces(ending)):
+                found = count
         return found
 
-    def _can_cover(self, ending: bytes, table: StateTable) -> bool:
+    def _longer_pieces(self, beginning: bytes) -> list[bytes]:
+        """Some of them, where there are thousands."""
         pieces = self._trie.sorted_pieces
-        covering = pieces[bisect_left(pieces, ending) : bisect_left(pieces, ending + b"\xff")]
-        return any(table.allows(piece[len(ending) :]) for piece in covering)
+        first, last = bisect_right(pieces, beginning), bisect_left(pieces, beginning + b"\xff")
+        return pieces[first : last : 1 + (last - first) // MOST_TRIED]
 
     def _table(self, transitions: np.ndarray, distances: list[int], is_last: list[bool], start: int) -> StateTable:
         states = np.zeros(len(distances), TABLE_STATE)
@@ -88,8 +90,7 @@ def _basic(pieces: list[bytes]) -> list[bytes]:
 def _ask(order: Order) -> Answer:
     command = [sys.executable, "-S", "-P", "-m", "letterpress.model.sampling.patterns"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    with _processes:
-        process = subprocess.run(command, input=pickle.dumps(order), capture_output=True, env=environment)
+    process = subprocess.run(command, input=pickle.dumps(order), capture_output=True, env=environment)
     if process.returncode in (-signal.SIGPROF, -signal.SIGABRT, -signal.SIGKILL):
         raise Refusal(f"is too large: it needs over {CPU_SECONDS} s or {MEMORY_BYTES >> 20} MB to compile")
     if process.returncode:

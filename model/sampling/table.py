@@ -68,6 +68,11 @@ class StateTable(NamedTuple):
         """Without the trie, which all tables share."""
         return self.transitions.nbytes + self.states.nbytes
 
+    @property
+    def fewest_tokens(self) -> int:
+        """So many are sure to be enough for some text."""
+        return int(self.states[self.start]["distance"])
+
     def allows(self, beginning: bytes) -> bool:
         """Whether a text that begins so can be finished."""
         state = self.start

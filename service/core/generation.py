@@ -5,21 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from letterpress.model.sampling.sampler import Sampler, Sampling
-from letterpress.service.core.logprobs import LogprobRecorder, entry_type
+from letterpress.service.core.novelty import Novelty
 from letterpress.service.core.parameters import GenerateParameters, WritingParameters
-from letterpress.service.core.prompts import TOKEN_BYTES, Prompt, read_prompt
+from letterpress.service.core.prompts import Prompt, read_prompt
 from letterpress.service.core.results import GenerateResult, Sample, Usage
-from letterpress.service.core.sampling import first_seed, sample_seed, stop_sequences, token_sampling
+from letterpress.service.core.sampling import first_seed, sample_seed
 from letterpress.service.core.scoring import Scoring
 from letterpress.service.core.served import ServedModel
+from letterpress.service.core.writing import Opening, Plan, Writing, plan_writing
 from letterpress.service.engine.handle import Caller, NewText
-from letterpress.service.engine.output import Output
-from letterpress.service.engine.sequence import Decoding, TokenSequence, cost_of
-from letterpress.service.errors import InvalidRequest
+from letterpress.service.engine.sequence import cost_of
 
-SEQUENCE_BYTES = 1024
-TEXT_BYTES = 16  # for a token, in the text and in its JSON
 FEW_SAMPLES = 16  # that are set up with no turn
 
 
@@ -29,41 +25,30 @@ class Extras(NamedTuple):
     logprobs: int | None = None  # of each written token, and of so many of the likeliest in its place
     echo: bool = False  # and of the prompt's tokens
 
-
-class Writing(NamedTuple):
-    """One sample, while it is written."""
-
-    prompt: Prompt
-    seed: int
-    sequence: TokenSequence
-    logprobs: LogprobRecorder | None
+    @property
+    def scores_prompts(self) -> bool:
+        return self.echo and self.logprobs is not None
 
 
 class Generation:
     """An admitted request: `n` samples of each prompt. Leaving its `with` block frees whatever it still holds."""
 
-    def __init__(
-        self, model: ServedModel, caller: Caller, parameters: WritingParameters, prompts: list[Prompt], extras: Extras
-    ) -> None:
-        self.model, self.prompts, self._extras = model, prompts, extras
-        self._window, self._stops = model.window(parameters), stop_sequences(parameters)
-        self._max_tokens, n = _max_tokens(model, parameters), parameters.n or 1
-        self._sampling: Sampling = token_sampling(model, parameters)
-        self._top = min(extras.logprobs or 0, model.architecture.vocabulary_size)
-        self.prompt_tokens = sum([prompt.token_count for prompt in prompts])
+    def __init__(self, plan: Plan, caller: Caller, parameters: WritingParameters, extras: Extras) -> None:
+        self.model, self._plan, self._n = plan.model, plan, parameters.n or 1
+        self.prompts = [opening.prompt for opening in plan.openings]
+        self.prompt_tokens = sum([prompt.token_count for prompt in self.prompts])
         self.prompt_logprobs: list[np.ndarray] = []  # for each prompt, if they were asked for
+        self.samples: list[Writing] = []
+        self._seed = first_seed(self.model, parameters)
+        self._novelty = Novelty(self.model, self._n) if parameters.novel else None
 
-        echoed = n * self.prompt_tokens * extras.echo
-        model.check_size(n * len(prompts) * self._max_tokens + echoed, "prompt" if extras.echo else "n")
-        scores_prompts = extras.echo and extras.logprobs is not None
-        self._scorings = [Scoring(model, self._window, prompt.tokens) for prompt in prompts if scores_prompts]
-        caller.reserve(sum([self._bytes(prompt, n) for prompt in prompts]), "ask for fewer samples or tokens")
-        longest = max([len(prompt.context) for prompt in prompts]) + self._max_tokens
+        self._check_size(parameters, extras)
+        scored_prompts = self.prompts if extras.scores_prompts else []
+        self._scorings = [Scoring(self.model, plan.window, prompt.tokens) for prompt in scored_prompts]
+        caller.reserve(self._bytes(extras), "ask for fewer samples or tokens")
+        longest = max([len(opening.context) for opening in plan.openings]) + plan.max_tokens
         longest = max([longest, *(scoring.longest for scoring in self._scorings)])
-        self._job = model.admit(caller, self._positions(n), longest, self.prompt_tokens)
-
-        seed = first_seed(parameters)
-        self.samples = [self._start(prompt, sample_seed(seed, index)) for prompt in prompts for index in range(n)]
+        self._job = self.model.admit(caller, self._positions(), longest, self.prompt_tokens)
 
     def __enter__(self) -> "Generation":
         return self
@@ -74,6 +59,14 @@ class Generation:
     @property
     def completion_tokens(self) -> int:
         return sum([sample.sequence.written for sample in self.samples])
+
+    async def start_samples(self) -> None:
+        """Novel ones are written here already, since only a whole sample can be judged."""
+        for opening in self._plan.openings:
+            if self._novelty:
+                self.samples += await self._write_novel(opening, self._novelty)
+            else:
+                self.samples += self._start(opening, range(self._n))
 
     async def finish(self) -> None:
         await self._score_prompts()
@@ -98,30 +91,46 @@ class Generation:
             samples=samples,
         )
 
+    def _start(self, opening: Opening, indices: range) -> list[Writing]:
+        return [self._plan.start(opening, sample_seed(self._seed, index)) for index in indices]
+
+    async def _write_novel(self, opening: Opening, novelty: Novelty) -> list[Writing]:
+        begun, kept, draws = novelty.begun_line(opening.prompt.context), [], 0
+        while draws < novelty.most_draws:
+            await self._job.caller.take_turn("planning")
+            samples = self._start(opening, range(draws, draws + novelty.at_once))
+            draws += len(samples)
+            await self._job.run([sample.sequence for sample in samples])
+            for sample in samples:
+                if novelty.accepts(begun + sample.sequence.text):
+                    kept.append(sample)
+                if len(kept) == self._n:
+                    return kept
+        raise novelty.too_few(len(kept), draws)
+
     async def _score_prompts(self) -> None:
-        self.prompt_logprobs = [await scoring.run(self._job, self._top) for scoring in self._scorings]
+        top = self._plan.top_logprobs or 0
+        self.prompt_logprobs = [await scoring.run(self._job, top) for scoring in self._scorings]
 
-    def _positions(self, n: int) -> int:
-        lengths = [len(prompt.context) for prompt in self.prompts] if self._max_tokens else []
-        writing = sum([cost_of(self._window, length, max_tokens=self._max_tokens) for length in lengths])
-        return n * writing + sum([scoring.positions for scoring in self._scorings])
+    def _check_size(self, parameters: WritingParameters, extras: Extras) -> None:
+        """Blames the first field that takes the request over the limit."""
+        max_tokens = self._plan.max_tokens
+        for_each_n = len(self.prompts) * max_tokens + self.prompt_tokens * extras.echo
+        self.model.check_size(max_tokens, parameters.max_tokens_field)
+        self.model.check_size(for_each_n, "prompt")
+        self.model.check_size(self._n * for_each_n, "n")
 
-    def _bytes(self, prompt: Prompt, n: int) -> int:
-        entry = 0 if self._extras.logprobs is None else entry_type(self._top).itemsize
-        sampler = Sampler.size_of(self._sampling, self._max_tokens, len(prompt.context))
-        written = self._max_tokens * (TOKEN_BYTES + TEXT_BYTES + entry)
-        sample = SEQUENCE_BYTES + sampler + 8 * len(prompt.context) + written
-        return n * sample + entry * prompt.token_count * self._extras.echo
+    def _positions(self) -> int:
+        """Redraws for `novel` are not foreseen. They take turns like any work, and the deadline holds for them."""
+        window, max_tokens = self._plan.window, self._plan.max_tokens
+        lengths = [len(opening.context) for opening in self._plan.openings] if max_tokens else []
+        writing = sum([cost_of(window, length, max_tokens=max_tokens) for length in lengths])
+        return self._n * writing + sum([scoring.positions for scoring in self._scorings])
 
-    def _start(self, prompt: Prompt, seed: int) -> Writing:
-        recorder = None
-        if self._extras.logprobs is not None:
-            entries = np.empty(self._max_tokens, entry_type(self._top))
-            recorder = LogprobRecorder(entries, self.model.architecture.vocabulary_size)
-        sampler = Sampler(self._sampling, seed, self._max_tokens, context=self._window.visible(prompt.context))
-        decoding = Decoding(self._max_tokens, sampler, Output(self.model.tokenizer, self._stops))
-        sequence = TokenSequence(self._window, prompt.context, decoding, recorder.observe if recorder else None)
-        return Writing(prompt, seed, sequence, recorder)
+    def _bytes(self, extras: Extras) -> int:
+        sizes = list(map(self._plan.sample_bytes, self._plan.openings))
+        redrawn = self._novelty.at_once * max(sizes) if self._novelty else 0
+        return self._n * sum(sizes) + redrawn + self._plan.logprob_bytes * self.prompt_tokens * extras.echo
 
 
 async def start_generation(
@@ -139,9 +148,16 @@ async def start_generation(
         if prompts:
             await caller.take_turn("reading")
         prompts.append(await read_prompt(model, caller, each, parameters, param, whole=extras.echo))
+    plan = await plan_writing(model, caller, parameters, prompts, extras.logprobs)
     if len(prompts) * (parameters.n or 1) > FEW_SAMPLES:
         await caller.take_turn("planning")
-    return Generation(model, caller, parameters, prompts, extras)
+    generation = Generation(plan, caller, parameters, extras)
+    try:
+        await generation.start_samples()
+    except BaseException:
+        generation.__exit__()
+        raise
+    return generation
 
 
 async def generate(model: ServedModel, caller: Caller, parameters: GenerateParameters) -> GenerateResult:
@@ -149,11 +165,3 @@ async def generate(model: ServedModel, caller: Caller, parameters: GenerateParam
     with await start_generation(model, caller, parameters, [parameters.prompt]) as generation:
         await generation.finish()
     return generation.result()
-
-
-def _max_tokens(model: ServedModel, parameters: WritingParameters) -> int:
-    """A default above the limit is lowered to it."""
-    limit = model.settings.max_tokens
-    if parameters.max_tokens > limit and "max_tokens" in parameters.model_fields_set:
-        raise InvalidRequest(f"max_tokens must be at most {limit}", "max_tokens")
-    return min(parameters.max_tokens, limit)

@@ -8,10 +8,12 @@ from letterpress.model.window import Window
 from letterpress.service.core.parameters import CompleteWordParameters, NextLetterParameters
 from letterpress.service.core.prompts import Prompt, read_prompt
 from letterpress.service.core.results import Candidate, CompleteWordResult, NextLetterResult, Word
-from letterpress.service.core.sampling import allowed_indices, draw_settings, first_seed, token_sampling
+from letterpress.service.core.sampling import allowed_indices, constraints_of, draw_settings, first_seed, token_sampling
 from letterpress.service.core.served import ServedModel
+from letterpress.service.core.typed_text import forms_of, listed
 from letterpress.service.engine.handle import Caller, JobHandle
 from letterpress.service.engine.sequence import TokenSequence, cost_of
+from letterpress.service.errors import InvalidRequest, Unsupported
 from letterpress.service.search.continuations import KeptLogits
 from letterpress.service.search.letters import MOST_FOLLOWED
 from letterpress.service.search.words import BATCH, LONGEST_WORD, typed_word
@@ -24,32 +26,56 @@ async def next_letter(model: ServedModel, caller: Caller, parameters: NextLetter
     model.check_sees_letters("next-letter")
     prompt, window = await read_prompt(model, caller, parameters.prompt, parameters), model.window(parameters)
     if letters := model.tokenizer.letters:
-        sampling, kept = token_sampling(model, parameters), KeptLogits()
+        sampling, kept = await token_sampling(model, caller, parameters), KeptLogits()
         with _admit(model, caller, window, prompt, batch=1) as job:
             await job.run([TokenSequence(window, prompt.context, observer=kept.observe)])
-        logits, mask = kept[0][0], token_mask(len(letters)) if sampling.mask is None else sampling.mask
+        logits, mask = kept[0][0], token_mask(len(letters))
     else:
-        assert model.letter_search
-        with _admit(model, caller, window, prompt, batch=MOST_FOLLOWED) as job:
-            letters, logits = await model.letter_search.logits(job, window, prompt.context)
-        allowed = None if parameters.allowed is None else allowed_indices(letters, parameters.allowed)
-        sampling, mask = draw_settings(model, parameters), token_mask(len(letters), allowed)
+        sampling = draw_settings(model, parameters)
+        letters, logits, mask = await _letters_from_subwords(model, caller, parameters, prompt)
 
-    seed = first_seed(parameters)
-    chosen, probabilities = draw_one(logits, mask, sampling._replace(mask=None), seed)
+    seed = first_seed(model, parameters)
+    chosen, probabilities = draw_one(logits, mask, sampling, seed, window.visible(prompt.context))
     model.monitor.wrote(1)
     order = np.argsort(-probabilities, kind="stable")[: np.count_nonzero(probabilities)]
     candidates = list(map(Candidate, [letters[index] for index in order.tolist()], probabilities[order].tolist()))
     return NextLetterResult(letters[chosen], candidates, seed, model.name, prompt.changes)
 
 
+async def _letters_from_subwords(
+    model: ServedModel, caller: Caller, parameters: NextLetterParameters, prompt: Prompt
+) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """The letters that may come next, their logits, and the mask of those that the request allows."""
+    if parameters.logit_bias or parameters.repetition_penalty != 1:
+        field = "logit_bias" if parameters.logit_bias else "repetition_penalty"
+        raise Unsupported(f"{field} acts on tokens, and this model's tokens are not letters; leave it out", field)
+    constraints, window = constraints_of(parameters), model.window(parameters)
+    table = await model.tables.find(caller, constraints) if constraints else None
+    assert model.letter_search
+    with _admit(model, caller, window, prompt, batch=MOST_FOLLOWED) as job:
+        letters, logits = await model.letter_search.logits(job, window, prompt.context)
+
+    def may_come(letter: str) -> bool:
+        if letter:
+            return table is None or table.allows(letter.encode())
+        return not parameters.min_tokens and (table is None or table.fewest_tokens == 0)  # the end of the text
+
+    allowed = None if parameters.allowed is None else allowed_indices(letters, parameters.allowed)
+    if table or parameters.min_tokens:
+        allowed = [index for index in allowed or range(len(letters)) if may_come(letters[index])]
+        if not allowed:
+            field = "banned" if parameters.pattern is None else "pattern"
+            raise InvalidRequest(f"{field} leaves none of the letters that the model finds possible here", field)
+    return letters, logits, token_mask(len(letters), allowed)
+
+
 async def complete_word(model: ServedModel, caller: Caller, parameters: CompleteWordParameters) -> CompleteWordResult:
     """The likeliest words that finish what is being typed, or that come next."""
     model.check_sees_letters("complete-word")
     prompt, window = await read_prompt(model, caller, parameters.prompt, parameters), model.window(parameters)
-    typed = typed_word(prompt.text)
+    typed, banned = typed_word(prompt.text), forms_of(listed(parameters.banned))
     with _admit(model, caller, window, prompt, batch=BATCH) as job:
-        best = await model.word_search.best(job, window, prompt.context, typed, parameters.count)
+        best = await model.word_search.best(job, window, prompt.context, typed, parameters.count, banned)
     return CompleteWordResult([Word(*word) for word in best], typed, model.name, prompt.changes)
 
 

@@ -13,6 +13,7 @@ from letterpress.service.core.memory import RequestMemory, plan_memory
 from letterpress.service.core.served import ServedModel
 from letterpress.service.core.settings import CoreSettings
 from letterpress.service.core.sources import Source, find_sources
+from letterpress.service.core.tables import TableCache
 from letterpress.service.engine.admission import Admission
 from letterpress.service.engine.engine import Engine
 from letterpress.service.engine.job import Monitor
@@ -41,6 +42,7 @@ class Models:
         self._threads = settings.threads or usable_cores()
         self.engine = Engine(self._threads, admission or Admission(math.inf, math.inf), KVMemory(0))
         self.request_memory = RequestMemory(0)
+        self.table_cache = TableCache(self.request_memory)
         self._loaded: list[Loaded] = []
         self._removed: set[str] = set()
         self.stale: set[str] = set()  # models whose folders could not be read again
@@ -99,6 +101,7 @@ class Models:
 
     def close(self) -> None:
         self.engine.stop()
+        self.table_cache.threads.shutdown(wait=False)
         for model in self.by_name.values():
             self.engine.retire_model(model.queue)
         self._loaded, self.by_name = [], {}
@@ -114,7 +117,8 @@ class Models:
                 f"{twin.source.location} and {source.location} are both named {model.name}; rename one of the folders"
             )
         backend = launcher.start(model, self._settings.max_batch)
-        return Loaded(source, ServedModel(model, backend, self.engine, self._settings, self._monitor_for(model.name)))
+        monitor = self._monitor_for(model.name)
+        return Loaded(source, ServedModel(model, backend, self.engine, self._settings, monitor, self.table_cache))
 
     def _serve(self, loaded: list[Loaded]) -> None:
         if not loaded:

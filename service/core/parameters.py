@@ -1,6 +1,7 @@
 """Each request's parameters. The library, the routes, the OpenAPI page and the command line take them from here."""
 
 import difflib
+import re
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -9,6 +10,7 @@ from letterpress.model.config import SamplerName
 from letterpress.service.errors import InvalidRequest
 
 MOST_SAMPLES, MOST_STOPS, LONGEST_STOP = 128, 16, 256
+MOST_BANNED, MOST_BIASES, LONGEST_PATTERN = 4096, 1024, 32_768
 MOST_FIELDS = 64
 LONGEST_ECHO = 40
 DEFAULT_MAX_TOKENS = 200
@@ -23,6 +25,28 @@ MaxTokens = Annotated[int, Field(ge=0, description="The most tokens in each samp
 Temperature = Annotated[float, Field(ge=0, description="0 always takes the likeliest token.")]
 Seed = Annotated[int, Field(ge=-(2**63), lt=2**64), WHOLE]
 StopString = Annotated[str, Field(max_length=LONGEST_STOP)]
+BannedString = Annotated[str, Field(min_length=1, max_length=LONGEST_STOP)]
+Banned = BannedString | Annotated[List[BannedString], Field(max_length=MOST_BANNED)]
+Penalty = Annotated[float, Field(ge=-2, le=2)]
+
+
+def _with_ids_as_text(biases: Any) -> Any:
+    """As in JSON, whose keys are strings. The size is checked here, before each entry can raise an error."""
+    if not isinstance(biases, dict):
+        return biases
+    if len(biases) > MOST_BIASES:
+        raise ValueError(f"it takes at most {MOST_BIASES:,} tokens")
+    if not all(re.fullmatch("[0-9]{1,9}", str(token)) for token in biases):
+        raise ValueError("its keys must be token ids, which /tokenize gives")
+    return {str(token): amount for token, amount in biases.items()}
+
+
+LogitBias = Annotated[dict[str | int, Annotated[float, Field(ge=-100, le=100)]], BeforeValidator(_with_ids_as_text)]
+
+
+def example(**fields: Any) -> ConfigDict:
+    """A whole request for the OpenAPI page, which would else make up a value for every field."""
+    return ConfigDict(json_schema_extra={"examples": [fields]})
 
 
 class Fields(BaseModel):
@@ -58,9 +82,41 @@ class DrawParameters(TextParameters):
         default=None, description="Keep so many of the likeliest tokens; 0 keeps all."
     )
     top_p: float = Field(default=1, ge=0, le=1, description="Then keep the fewest that hold this share.")
-    seed: Seed | None = Field(default=None, description="Random by default. Its low 32 bits count.")
+    min_p: float = Field(default=0, ge=0, le=1, description="Then keep those with this share of the likeliest's.")
+    seed: Seed | None = Field(default=None, description="By default the server's, or random. Its low 32 bits count.")
     sampler: SamplerName | None = Field(default=None, description="How the seed is spent; by default the model's way.")
     allowed: str | List[str] | None = Field(default=None, description="The only letters that may be written.")
+    pattern: Annotated[str, Field(max_length=LONGEST_PATTERN)] | None = Field(
+        default=None, description="A regular expression that the new text must match as a whole."
+    )
+    banned: Banned | None = Field(default=None, description="Strings that never appear in the new text.")
+    min_tokens: Annotated[int, Field(ge=0, lt=2**31), WHOLE] = Field(
+        default=0, description="No end token or stop string ends a sample before so many tokens."
+    )
+    logit_bias: LogitBias | None = Field(default=None, description="From token ids to what is added to their logits.")
+    repetition_penalty: float = Field(
+        default=1, gt=0, description="Above 1, tokens of the prompt and the new text become less likely."
+    )
+    frequency_penalty: Penalty = Field(default=0, description="Taken off a token's logit each time that it is written.")
+    presence_penalty: Penalty = Field(default=0, description="Taken off a token's logit once it has been written.")
+
+
+class JsonSchema(Fields):
+    schema_: dict[Any, Any] | None = Field(default=None, alias="schema", description="By default any object.")
+    name: str | None = None
+    description: str | None = None
+    strict: bool | None = Field(default=None, description="The schema is always kept.")
+
+
+class ResponseFormat(Fields):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: JsonSchema | None = None
+
+    @model_validator(mode="after")
+    def _check_the_schema_goes_with_its_type(self) -> "ResponseFormat":
+        if (self.type == "json_schema") != (self.json_schema is not None):
+            raise ValueError('json_schema must be given with the type "json_schema", and with no other')
+        return self
 
 
 class WritingParameters(DrawParameters):
@@ -73,37 +129,60 @@ class WritingParameters(DrawParameters):
     n: Annotated[int, Field(ge=1, le=MOST_SAMPLES), WHOLE] | None = Field(
         default=None, description="So many samples. The first has the given seed, and each reports its own."
     )
+    response_format: ResponseFormat | None = Field(default=None, description="JSON, in OpenAI's terms.")
+    novel: bool = Field(default=False, description="Samples differ from each other and from every training line.")
+    heal: bool = Field(default=False, description="Write the prompt's unfinished last token again, whole.")
+
+    @property
+    def max_tokens_field(self) -> str:
+        """The name under which `max_tokens` came."""
+        return "max_tokens"
 
 
 class GenerateParameters(WritingParameters):
-    prompt: Text = Field(default="", examples=["ROMEO:"])
+    model_config = example(prompt="ROMEO:", max_tokens=45, seed=2)
+
+    prompt: Text = ""
     temperature: Temperature = 0.8
 
 
 class NextLetterParameters(DrawParameters):
-    prompt: Text = Field(default="", examples=["my good lor"])
+    model_config = example(prompt="my good lor", top_k=5)
+
+    prompt: Text = ""
 
 
 class ScoreParameters(TextParameters):
-    text: Text = Field(default=..., examples=["To be, or not to be"])
+    model_config = example(text="To be, or not to be")
+
+    text: Text
 
 
 class CompleteWordParameters(TextParameters):
-    prompt: Text = Field(default="", examples=["my good lo"])
+    model_config = example(prompt="my good lo", count=3)
+
+    prompt: Text = ""
     count: Annotated[int, WHOLE] = Field(default=5, ge=1, le=50, description="So many words.")
+    banned: Banned | None = Field(default=None, description="Words that are never offered.")
 
 
 class InspectParameters(TextParameters):
-    prompt: Text = Field(default="", examples=["ROMEO:"])
+    model_config = example(prompt="ROMEO:")
+
+    prompt: Text = ""
 
 
 class TokenizeParameters(TextParameters):
-    prompt: Text = Field(default=..., examples=["ROMEO:"])
+    model_config = example(prompt="ROMEO:")
+
+    prompt: Text
     add_special_tokens: bool = Field(default=False, description="Put the model's start token first, if it has one.")
 
 
 class DetokenizeParameters(Parameters):
-    tokens: List[int] = Field(examples=[[5, 6, 7]])
+    model_config = example(tokens=[20, 17, 24, 24, 27])
+
+    tokens: List[int]
 
 
 Checked = TypeVar("Checked", bound=BaseModel)

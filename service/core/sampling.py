@@ -1,15 +1,21 @@
 """A request's parameters become the sampler's settings, its samples' seeds and its stop strings."""
 
+import json
 import secrets
-import unicodedata
 
+import numpy as np
+
+from letterpress.model.sampling.constraints import Constraints
 from letterpress.model.sampling.distribution import token_mask
 from letterpress.model.sampling.sampler import Sampling
-from letterpress.service.core.parameters import DrawParameters, WritingParameters
+from letterpress.service.core.parameters import LONGEST_PATTERN, DrawParameters, ResponseFormat, WritingParameters
 from letterpress.service.core.served import ServedModel
+from letterpress.service.core.typed_text import forms_of, listed
+from letterpress.service.engine.handle import Caller
 from letterpress.service.errors import InvalidRequest, Unsupported
 
 LOW_32_BITS = 0xFFFFFFFF
+ANY_OBJECT = '{"type": "object"}'
 
 
 def draw_settings(model: ServedModel, parameters: DrawParameters) -> Sampling:
@@ -19,21 +25,65 @@ def draw_settings(model: ServedModel, parameters: DrawParameters) -> Sampling:
         temperature=float(parameters.temperature),
         top_k=top_k if top_k < model.architecture.vocabulary_size else 0,
         top_p=float(parameters.top_p),
+        min_p=float(parameters.min_p),
         sampler=parameters.sampler or model.defaults.sampler,
     )
 
 
-def token_sampling(model: ServedModel, parameters: DrawParameters) -> Sampling:
-    tokenizer, mask = model.tokenizer, None
-    if parameters.allowed is not None:
-        if tokenizer.letters is None:
-            raise Unsupported(f"allowed works on letter models only; this model writes {tokenizer.unit}s", "allowed")
-        # An end token is never written into a text, so it stays allowed.
-        allowed = [*allowed_indices(tokenizer.letters, parameters.allowed), *tokenizer.ends]
-        mask = token_mask(len(tokenizer.pieces), allowed)
+async def token_sampling(
+    model: ServedModel, caller: Caller, parameters: DrawParameters, schema: str | None = None
+) -> Sampling:
+    allowed = _allowed_tokens(model, parameters)
+    constraints = constraints_of(parameters, schema, allowed)
     return draw_settings(model, parameters)._replace(
-        mask=mask, end_tokens=tokenizer.ends, logits_width=model.logits_width
+        mask=_mask(model, caller, allowed, parameters),
+        end_tokens=model.tokenizer.ends,
+        logits_width=model.logits_width,
+        min_tokens=parameters.min_tokens,
+        repetition_penalty=parameters.repetition_penalty,
+        frequency_penalty=parameters.frequency_penalty,
+        presence_penalty=parameters.presence_penalty,
+        table=await model.tables.find(caller, constraints) if constraints else None,
     )
+
+
+def constraints_of(
+    parameters: DrawParameters, schema: str | None = None, allowed: list[int] | None = None
+) -> Constraints | None:
+    if parameters.pattern is None and schema is None and not parameters.banned:
+        return None
+    if parameters.pattern is not None and schema is not None:
+        raise InvalidRequest("pattern: send a pattern or a JSON response_format, not both", "pattern")
+    banned = tuple(listed(parameters.banned))
+    return Constraints(parameters.pattern, schema, banned, None if allowed is None else tuple(allowed))
+
+
+def schema_of(response_format: ResponseFormat | None) -> str | None:
+    if response_format is None or response_format.type == "text":
+        return None
+    if response_format.json_schema is None or response_format.json_schema.schema_ is None:
+        return ANY_OBJECT
+    try:
+        schema = json.dumps(response_format.json_schema.schema_, allow_nan=False)
+    except (TypeError, ValueError, RecursionError):
+        raise InvalidRequest("response_format has a schema that is not plain JSON", "response_format") from None
+    if len(schema) > LONGEST_PATTERN:
+        raise InvalidRequest(f"response_format is too large: over {LONGEST_PATTERN:,} characters", "response_format")
+    return schema
+
+
+def _allowed_tokens(model: ServedModel, parameters: DrawParameters) -> list[int] | None:
+    tokenizer = model.tokenizer
+    if parameters.allowed is None:
+        return None
+    if tokenizer.letters is None:
+        raise Unsupported(
+            f"allowed works on letter models only, and this model writes {tokenizer.unit}s; use pattern", "allowed"
+        )
+    allowed = allowed_indices(tokenizer.letters, parameters.allowed)
+    if parameters.min_tokens and set(tokenizer.ends).issuperset(allowed):
+        raise InvalidRequest("min_tokens cannot be met, since allowed holds only the end of a text", "min_tokens")
+    return [*allowed, *tokenizer.ends]  # an end token is never written into a text
 
 
 def allowed_indices(letters: list[str], allowed: str | list[str]) -> list[int]:
@@ -44,11 +94,26 @@ def allowed_indices(letters: list[str], allowed: str | list[str]) -> list[int]:
     return indices
 
 
-def first_seed(parameters: DrawParameters) -> int:
+def _mask(
+    model: ServedModel, caller: Caller, allowed: list[int] | None, parameters: DrawParameters
+) -> np.ndarray | None:
+    if allowed is None and not parameters.logit_bias:
+        return None
+    size = model.architecture.vocabulary_size
+    bias = {int(token): amount for token, amount in (parameters.logit_bias or {}).items()}
+    if max(bias, default=0) >= size:
+        raise InvalidRequest(f"logit_bias: token ids must be from 0 to {size - 1}", "logit_bias")
+    mask = token_mask(size, allowed, bias)
+    caller.reserve(mask.nbytes, "raise the limit")
+    return mask
+
+
+def first_seed(model: ServedModel, parameters: DrawParameters) -> int:
     """A seed that gives the same text as the request's, and that JavaScript's numbers hold exactly."""
-    if parameters.seed is None:
+    seed = model.settings.seed if parameters.seed is None else parameters.seed
+    if seed is None:
         return secrets.randbits(32)
-    return parameters.seed if abs(parameters.seed) < 2**53 - 2**10 else parameters.seed & LOW_32_BITS
+    return seed if abs(seed) < 2**53 - 2**10 else seed & LOW_32_BITS
 
 
 def sample_seed(first: int, index: int) -> int:
@@ -62,19 +127,7 @@ def sample_seed(first: int, index: int) -> int:
 
 
 def stop_sequences(parameters: WritingParameters) -> tuple[bytes, ...]:
-    """A stop matches as typed, apart from the kind of line end and the composition of accents."""
-    stops = [parameters.stop] if isinstance(parameters.stop, str) else parameters.stop or []
+    stops = listed(parameters.stop)
     if "" in stops:
         raise InvalidRequest("stop: a stop string cannot be empty", "stop")
-    forms = {
-        form.encode()
-        for stop in stops
-        for lines in _line_end_forms(stop)
-        for form in (lines, unicodedata.normalize("NFC", lines), unicodedata.normalize("NFD", lines))
-    }
-    return tuple(forms)
-
-
-def _line_end_forms(stop: str) -> set[str]:
-    unix = stop.replace("\r\n", "\n").replace("\r", "\n")
-    return {stop, unix, unix.replace("\n", "\r\n")}
+    return tuple([form.encode() for form in forms_of(stops)])

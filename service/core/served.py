@@ -7,6 +7,7 @@ from letterpress.model.window import Window, largest_stride
 from letterpress.service.core.memory import MIB
 from letterpress.service.core.parameters import TextParameters
 from letterpress.service.core.settings import CoreSettings
+from letterpress.service.core.tables import TableCache, Tables
 from letterpress.service.engine.engine import Engine
 from letterpress.service.engine.handle import Caller, JobHandle
 from letterpress.service.engine.job import Monitor
@@ -20,7 +21,13 @@ class ServedModel:
     """A request keeps the one that it began with, whatever is reloaded meanwhile. The weights are the backend's."""
 
     def __init__(
-        self, model: Model, backend: Backend, engine: Engine, settings: CoreSettings, monitor: Monitor
+        self,
+        model: Model,
+        backend: Backend,
+        engine: Engine,
+        settings: CoreSettings,
+        monitor: Monitor,
+        tables: TableCache,
     ) -> None:
         self.name, self.fingerprint, self.defaults = model.name, model.fingerprint, model.defaults
         self.architecture, self.tokenizer = model.architecture, model.tokenizer
@@ -32,6 +39,7 @@ class ServedModel:
         if self.default_window.stride > self.largest_stride:
             raise LetterpressError(f"--stride must be at most half the window of {self.name}, {self.largest_stride}")
         self.queue = engine.add_model(backend, model.tokenizer.pieces, settings.prefix_reuse, monitor)
+        self.tables = Tables(model.tokenizer, tables)
         self.continuations = Continuations(model.tokenizer)
         self.word_search = WordSearch(model.architecture, model.tokenizer, self.continuations)
         self.letter_search = None if model.tokenizer.letters else LetterSearch(model.tokenizer, self.continuations)

@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, Field
 
 from letterpress.model.config import BackendChoice, Device, Precision
-from letterpress.service.core.parameters import Unknown
+from letterpress.service.core.parameters import Seed, Unknown
 
 
 def _cache_folder() -> Path:
@@ -25,6 +25,7 @@ class CoreSettings(BaseModel):
 
     stride: int | None = Field(default=None, ge=1, description="The default of a request's; else the model's own.")
     unknown: Unknown = Field(default="error", description="The default of a request's unknown.")
+    seed: Seed | None = Field(default=None, description="The default of a request's seed; else each gets a random one.")
 
     max_tokens: int = Field(default=4096, ge=1, description="The most tokens in one sample.")
     max_request_tokens: int = Field(default=32768, ge=1, description="The most that one request may write or score.")

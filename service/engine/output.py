@@ -10,8 +10,11 @@ class Output:
     """Works on UTF-8 bytes, so that stop strings match across tokens. The result does not depend on
     how the tokens are grouped: the stop string that ends first wins, and of those the longest."""
 
-    def __init__(self, tokenizer: Tokenizer, stops: Sequence[bytes]) -> None:
+    def __init__(self, tokenizer: Tokenizer, stops: Sequence[bytes], min_tokens: int = 0, healed: int = 0) -> None:
+        """No stop string begins in the first `min_tokens`. The first `healed` bytes are the prompt's own."""
         self._tokenizer, self._stops = tokenizer, stops
+        self._protected_tokens, self._healed = min_tokens, healed
+        self._search_from = 0  # in the pending bytes
         self._held_back = max(map(len, stops), default=1) - 1  # so many bytes may yet begin a stop string
         self._pending = b""
         self.stopped = False
@@ -24,9 +27,14 @@ class Output:
         """Take new tokens, and return how many of them count. Those past a stop string do not."""
         self.stopped = ended
         has_end_token = ended and tokens[-1] in self._tokenizer.ends
-        before = len(self._pending)
-        self._pending += self._tokenizer.utf8(tokens[:-1] if has_end_token else tokens)
-        matches = [(at + len(stop), at) for stop in self._stops if (at := self._pending.find(stop)) >= 0]
+        before = len(self._pending) - self._healed
+        self._pending += self._tokenizer.utf8(tokens[:-1] if has_end_token else tokens)[self._healed :]
+        self._healed = 0
+        if self._protected_tokens > 0:
+            self._search_from = before + len(self._tokenizer.utf8(tokens[: self._protected_tokens]))
+            self._protected_tokens -= len(tokens)
+        found = [(self._pending.find(stop, self._search_from), stop) for stop in self._stops]
+        matches = [(at + len(stop), at) for at, stop in found if at >= 0]
         if not matches:
             return len(tokens)
         end, start = min(matches)
@@ -41,4 +49,5 @@ class Output:
         sure = self._pending if final else self._pending[: max(0, len(self._pending) - self._held_back)]
         text, used = codecs.utf_8_decode(sure, "replace", final)
         self._pending = self._pending[used:]
+        self._search_from = max(0, self._search_from - used)
         return text

@@ -8,6 +8,7 @@ import codecs
 import heapq
 import unicodedata
 from collections import defaultdict
+from collections.abc import Container
 from operator import attrgetter, itemgetter
 
 import numpy as np
@@ -52,13 +53,13 @@ class WordSearch:
         self._going_on, self._ending = np.flatnonzero(goes_on), np.flatnonzero(~goes_on)
 
     async def best(
-        self, job: JobHandle, window: Window, context: list[int], typed: str, count: int
+        self, job: JobHandle, window: Window, context: list[int], typed: str, count: int, banned: Container[str] = ()
     ) -> list[tuple[str, float]]:
         words: dict[str, float] = defaultdict(float)
 
         def add_word(beyond: bytes, probability: float) -> None:
             word = typed + beyond.decode(errors="replace")
-            if word and probability > 0 and all(map(in_word, word)):
+            if word and probability > 0 and word not in banned and all(map(in_word, word)):
                 words[word] += probability
 
         root, longer = await self._continuations.begin(job, window, context)

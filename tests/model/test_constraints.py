@@ -146,7 +146,8 @@ def test_what_forbids_nothing_changes_no_bit(backend, tokenizer, rules):
 def test_healing_covers_the_prompts_end_with_one_token(backend):
     maker, ids = TableMaker(SUBWORDS), SUBWORDS.pieces.index
     prompt = [ids(b"c"), ids(b"b"), ids(b"a"), ids(b"b")]
-    assert maker.unfinished_end(prompt, maker.anything) == (2, b"ab")
+    assert maker.unfinished_tokens(prompt, maker.anything) == 2
+    assert maker.unfinished_tokens(prompt, make(SUBWORDS, pattern="1")) == 0
     firsts = {write(backend, SUBWORDS, maker.anything.behind(b"ab"), seed, count=1)[0] for seed in range(20)}
     assert firsts == {b"ab", b"aba"}
     assert write(backend, SUBWORDS, make(SUBWORDS, pattern="1c").behind(b"ab"), 0)[0] == b"ab1c"
@@ -208,7 +209,7 @@ def test_a_random_model_writes_valid_json_in_time(byte_backend, schema):
     table = make(BYTES, schema=json.dumps(schema))
     validator = jsonschema.Draft202012Validator(schema, format_checker=jsonschema.Draft202012Validator.FORMAT_CHECKER)
     for seed in range(12):
-        count = int(table.states[table.start]["distance"]) + 5 * seed
+        count = table.fewest_tokens + 5 * seed
         text, result = write(byte_backend, BYTES, table, seed, count)
         assert result.ended
         validator.validate(json.loads(text))

@@ -1,7 +1,12 @@
 """The official client, unchanged."""
 
+import re
+import typing
+
 import openai
 import pytest
+import typing_extensions
+from openai import types
 
 from tests.harness import random_model, serving
 
@@ -105,12 +110,11 @@ def test_neutral_options_pass(sdk):
 @pytest.mark.parametrize(
     "option",
     [
-        {"presence_penalty": 0.5},
-        {"logit_bias": {"1": 5}},
+        {"presence_penalty": 2.5},
+        {"logit_bias": {"65": 5}},
         {"best_of": 3},
         {"suffix": "x"},
         {"prompt": [65]},
-        {"prompt": "1"},
     ],
 )
 def test_other_options_are_refused_by_name(sdk, option):
@@ -123,3 +127,117 @@ def test_models(sdk):
     assert [model.id for model in sdk.models.list()] == [sdk.models.retrieve("shakespeare").id] == ["shakespeare"]
     with pytest.raises(openai.NotFoundError):
         sdk.models.retrieve("another")
+
+
+ORDINARY = ["What is 2+2?", "Write a haiku (5-7-5).", 'Say "hi" 👋', "List 3 things:\n* one", "100% sure?"]
+GREETING = [{"role": "user", "content": "ROMEO:\n"}]
+
+
+def chat(sdk, messages=GREETING, **options):
+    return sdk.chat.completions.create(model="any", messages=messages, **{"seed": 1, "max_tokens": 20} | options)
+
+
+@pytest.mark.parametrize("text", ORDINARY)
+def test_unknown_letters_are_skipped_and_reported(client, sdk, text):
+    expected = client.generate(prompt=text, unknown="skip", seed=1, max_tokens=20, temperature=1)
+    messages = [{"role": "user", "content": text}]
+    reply = chat(sdk, messages)
+    assert (reply.choices[0].message.content, reply.prompt_changes) == (expected["text"], expected["prompt_changes"])
+    assert next(iter(chat(sdk, messages, stream=True))).prompt_changes == expected["prompt_changes"]
+
+
+def test_unknown_letters_are_refused_on_request_and_where_the_prompt_is_scored(client):
+    assert client.ask("/v1/completions", prompt=["a1", "b2"], echo=True)["prompt_changes"]["skipped"] == ["1", "2"]
+    for options in ({"echo": True, "logprobs": 0}, {"unknown": "error"}):
+        assert client.refusal("/v1/completions", 400, prompt="a1", **options)["code"] == "unknown_letter"
+
+
+TOOLS = [{"type": "function", "function": {"name": "look_up", "parameters": {}}}]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"metadata": {"team": "a"}, "safety_identifier": "b", "prompt_cache_key": "c", "store": True},
+        {"verbosity": None, "reasoning_effort": "none", "service_tier": "flex", "extra_body": {"top_k": -1}},
+        {"tools": TOOLS, "tool_choice": "none", "parallel_tool_calls": False, "response_format": {"type": "text"}},
+    ],
+)
+def test_what_cannot_change_the_text_is_accepted(sdk, options):
+    assert chat(sdk, **options).choices == chat(sdk).choices
+
+
+@pytest.mark.parametrize("option", [{"tools": TOOLS}, {"tool_choice": "required"}, {"reasoning_effort": "high"}])
+def test_what_would_change_it_is_refused_by_name(sdk, option):
+    with pytest.raises(openai.BadRequestError) as caught:
+        chat(sdk, **option)
+    assert [caught.value.param] == list(option)
+
+
+def test_no_field_of_the_sdks_request_types_is_unknown(client):
+    def assert_known(route, body):
+        reply = client.post(route, json=body)
+        assert reply.status_code == 200 or not re.search("not a field|Extra inputs", reply.text), (body, reply.text)
+
+    texts, chats = {"max_tokens": 1}, {"max_tokens": 1, "messages": GREETING}
+    for value in (None, True):
+        for name in types.completion_create_params.CompletionCreateParamsStreaming.__annotations__:
+            assert_known("/v1/completions", {name: value} | texts)
+        for name in types.chat.completion_create_params.CompletionCreateParamsStreaming.__annotations__:
+            assert_known("/v1/chat/completions", {name: value} | chats)
+    for name in types.chat.ChatCompletionStreamOptionsParam.__annotations__:
+        assert_known("/v1/chat/completions", chats | {"stream_options": {name: None}})
+    for name in types.shared_params.response_format_json_schema.JSONSchema.__annotations__:
+        response_format = {"type": "json_schema", "json_schema": {name: None}}
+        assert_known("/v1/chat/completions", chats | {"response_format": response_format})
+    for kind in typing.get_args(types.chat.ChatCompletionMessageParam):
+        (role,) = typing.get_args(typing_extensions.get_type_hints(kind)["role"])
+        part = dict.fromkeys(types.chat.ChatCompletionContentPartTextParam.__annotations__, "text")
+        message = dict.fromkeys(kind.__annotations__) | {"role": role, "content": [part]}
+        client.ask("/v1/chat/completions", max_tokens=1, messages=[message])
+
+
+def test_the_sdks_own_replies_are_accepted_as_history(sdk):
+    parsed = sdk.chat.completions.parse(model="any", messages=GREETING, seed=1, stop="\n").choices[0].message
+    call = {"id": "call_1", "type": "function", "function": {"name": "look_up", "arguments": "{}"}}
+    expected = chat(sdk, [*GREETING, {"role": "assistant", "content": parsed.content}]).choices
+    for message in (parsed, parsed.model_dump(), parsed.model_dump() | {"id": "message_1", "tool_calls": [call]}):
+        assert chat(sdk, [*GREETING, message]).choices == expected
+
+
+def test_the_sdks_stream_helper_adds_up_to_the_plain_reply(sdk):
+    options = {"n": 3, "logprobs": True, "top_logprobs": 2, "stop": " ", "seed": 1}
+    with sdk.chat.completions.stream(model="any", messages=GREETING, **options) as stream:
+        final = stream.get_final_completion()
+    assert [(each.message.content, each.logprobs) for each in final.choices] == [
+        (each.message.content, each.logprobs) for each in chat(sdk, **options).choices
+    ]
+
+
+@pytest.mark.parametrize(("letters", "joined"), [("ab ", "a b"), ("ab", "ab")])
+def test_messages_are_joined_with_what_the_model_has(tmp_path, letters, joined):
+    messages = [{"role": "system", "content": "a"}, {"role": "user", "content": "b"}]
+    with serving(random_model(tmp_path / "model", letters)) as client:
+        reply = client.ask("/v1/chat/completions", messages=messages, unknown="error", seed=1, max_tokens=30)
+        expected = client.generate(prompt=joined, seed=1, max_tokens=30, temperature=1)
+    assert reply["choices"][0]["message"]["content"] == expected["text"]
+    assert "prompt_changes" not in reply
+
+
+def test_an_error_blames_the_field_that_was_sent():
+    with serving(max_request_tokens=100) as client:
+        for fields in ({"max_completion_tokens": 5000}, {"max_completion_tokens": 101}, {"max_tokens": 101}, {"n": 2}):
+            error = client.refusal("/v1/chat/completions", 400, messages=GREETING, **fields)
+            assert [error["param"]] == list(fields)
+            assert error["message"].startswith(error["param"])
+        assert client.ask("/v1/chat/completions", messages=GREETING)["usage"]["completion_tokens"] == 100
+
+
+def test_each_route_has_a_whole_example_that_works(client):
+    description = client.get("/openapi.json").json()
+    posts = {route: methods["post"] for route, methods in description["paths"].items() if "post" in methods}
+    assert len(posts) >= 9
+    for route, post in posts.items():
+        name = post["requestBody"]["content"]["application/json"]["schema"]["$ref"].split("/")[-1]
+        (example,) = description["components"]["schemas"][name]["examples"]
+        client.ask(route, **example)

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from letterpress.model.errors import LetterpressError
 
-CPU_SECONDS = 0.7
-MEMORY_BYTES = 192 << 20
+CPU_SECONDS = 0.6
+MEMORY_BYTES = 96 << 20
 MOST_STATES = 30_000
 
 BYTES = 256

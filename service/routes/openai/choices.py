@@ -36,6 +36,10 @@ class Choice(ABC):
         finish_reason = self._sample.sequence.finish_reason if final else None
         return {"index": self._index, **content, "logprobs": logprobs, "finish_reason": finish_reason}
 
+    def openings(self) -> list[Json]:
+        """What a stream sends of it before any text."""
+        return []
+
     @abstractmethod
     def _content(self, text: str, streaming: bool) -> Json: ...
 
@@ -83,9 +87,13 @@ class TextChoice(Choice):
 
 
 class ChatChoice(Choice):
+    def openings(self) -> list[Json]:
+        """The role comes alone, as from OpenAI. The SDK counts the logprobs of a choice's first chunk twice."""
+        role = {"role": "assistant", "content": ""}
+        return [{"index": self._index, "delta": role, "logprobs": None, "finish_reason": None}]
+
     def _content(self, text: str, streaming: bool) -> Json:
-        message = {"role": "assistant", "content": text} if self._is_first else {"content": text}
-        return {"delta" if streaming else "message": message}
+        return {"delta": {"content": text}} if streaming else {"message": {"role": "assistant", "content": text}}
 
     def _logprobs(self, entries: np.ndarray) -> Json:
         return {"content": in_slices(entries, ENTRIES_AT_ONCE, self._entries), "refusal": None}

@@ -2,13 +2,16 @@
 
 import secrets
 import time
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from letterpress.service.core.generation import Extras, Generation, start_generation
 from letterpress.service.core.long_texts import BYTES_TO_ENCODE
 from letterpress.service.core.parameters import MOST_SAMPLES
-from letterpress.service.core.prompts import ChatTokens
+from letterpress.service.core.prompts import MOST_REPORTED, ChatTokens
+from letterpress.service.core.results import PromptChanges
 from letterpress.service.core.served import ServedModel
 from letterpress.service.engine.handle import Caller
 from letterpress.service.errors import InvalidRequest, Unsupported
@@ -37,6 +40,7 @@ class Form(NamedTuple):
 
 TEXT = Form(TextChoice, "cmpl-", "text_completion", "text_completion", "prompt")
 CHAT = Form(ChatChoice, "chatcmpl-", "chat.completion", "chat.completion.chunk", "messages")
+ROLES = {"developer": "system", "function": "tool"}  # as chat templates know them
 
 
 async def completions(model: ServedModel, caller: Caller, parameters: CompletionRequest) -> Json | Events:
@@ -53,6 +57,9 @@ async def chat_completions(model: ServedModel, caller: Caller, parameters: ChatR
     """OpenAI's chat format. A model with no chat template continues the messages' texts, joined by newlines."""
     if parameters.top_logprobs and not parameters.logprobs:
         raise InvalidRequest("top_logprobs needs logprobs to be true", "top_logprobs")
+    for tools, choice in (("tools", "tool_choice"), ("functions", "function_call")):
+        if getattr(parameters, tools) and getattr(parameters, choice) != "none":
+            raise Unsupported(f'{tools}: this server calls none; leave them out, or send {choice} "none"', tools)
     if parameters.max_completion_tokens is not None:
         parameters.max_tokens = parameters.max_completion_tokens
     extras = Extras((parameters.top_logprobs or 0) if parameters.logprobs else None)
@@ -61,13 +68,17 @@ async def chat_completions(model: ServedModel, caller: Caller, parameters: ChatR
 
 
 async def _chat_prompt(model: ServedModel, caller: Caller, parameters: ChatRequest) -> str | ChatTokens:
-    joined = "\n".join(message.text for message in parameters.messages)
+    joined = _separator(model.tokenizer.letters).join([message.text for message in parameters.messages])
     if model.tokenizer.unit != "subword":
         return joined
     caller.reserve(BYTES_TO_ENCODE * len(joined.encode()), "send fewer or shorter messages")
-    messages = [{"role": message.role, "content": message.text} for message in parameters.messages]
+    messages = [{"role": ROLES.get(each.role, each.role), "content": each.text} for each in parameters.messages]
     tokens = await caller.offload(partial(model.tokenizer.chat, messages))
     return joined if tokens is None else ChatTokens(tokens)
+
+
+def _separator(letters: list[str] | None) -> str:
+    return next((blank for blank in "\n " if letters is None or blank in letters), "")
 
 
 class Completion(NamedTuple):
@@ -83,6 +94,9 @@ class Completion(NamedTuple):
             raise Unsupported("ignore_eos: this model's end token always ends a sample; leave it out", "ignore_eos")
         if len(self.prompts) * (self.parameters.n or 1) > MOST_SAMPLES:
             raise InvalidRequest(f"n: the prompts times n must be at most {MOST_SAMPLES}", "n")
+        if self.parameters.unknown is None and "unknown" not in self.model.settings.model_fields_set:
+            # An unchanged application cannot send `unknown`. But a score of other text than was sent would be wrong.
+            self.parameters.unknown = "error" if self.extras.scores_prompts else "skip"
         return self._stream() if self.parameters.stream else await self._whole()
 
     async def _whole(self) -> Json:
@@ -92,20 +106,24 @@ class Completion(NamedTuple):
             [choice.render(sample.sequence.text, final=True, streaming=False)]
             for choice, sample in zip(self._choices(generation), generation.samples, strict=True)
         )
-        return self._head(self.form.object) | {"choices": LongList(rendered), "usage": _usage(generation)}
+        return self._head(self.form.object, generation) | {"choices": LongList(rendered), "usage": _usage(generation)}
 
     async def _stream(self) -> Events:
-        head, options = self._head(self.form.chunk_object), self.parameters.stream_options
+        options = self.parameters.stream_options
         with_usage, always = (options.include_usage, options.continuous_usage_stats) if options else (False, False)
         with await self._start() as generation:
-            yield []
-            choices = self._choices(generation)
-            async for news in generation.stream():
+            head, choices = self._head(self.form.chunk_object, generation), self._choices(generation)
+
+            def chunks(parts: Iterable[Json]) -> Iterator[Json]:
                 usage = {"usage": _usage(generation) if always else None} if with_usage or always else {}
-                yield (
-                    head | {"choices": [choices[index].render(text, is_last, streaming=True)]} | usage
-                    for index, text, is_last in news
-                )
+                return (head | {"choices": [part]} | usage for part in parts)
+
+            yield []
+            openings = [part for choice in choices for part in choice.openings()]
+            async for news in generation.stream():  # the openings wait for it, so that they flatter no first-token time
+                texts = (choices[index].render(text, is_last, streaming=True) for index, text, is_last in news)
+                yield chunks(chain(openings, texts))
+                openings = []
         if with_usage:
             yield [head | {"choices": [], "usage": _usage(generation)}]
 
@@ -116,7 +134,7 @@ class Completion(NamedTuple):
     def _choices(self, generation: Generation) -> list[Choice]:
         return [self.form.choice(generation, index, self.extras.echo) for index in range(len(generation.samples))]
 
-    def _head(self, kind: str) -> Json:
+    def _head(self, kind: str, generation: Generation) -> Json:
         model, backend = self.model, self.model.backend
         precision = "" if backend.precision == "float32" else f"-{backend.precision}"
         return {
@@ -125,7 +143,22 @@ class Completion(NamedTuple):
             "created": int(time.time()),
             "model": model.name,
             "system_fingerprint": f"{model.fingerprint}-{backend.name}-{backend.device}{precision}",
-        }
+        } | _prompt_changes(generation)
+
+
+def _prompt_changes(generation: Generation) -> Json:
+    """Of all the prompts together, and only if a letter was changed: OpenAI's replies have no such field."""
+    changes = [prompt.changes for prompt in generation.prompts]
+    replaced = {letter: form for each in changes for letter, form in each.replaced.items()}
+    skipped = list(dict.fromkeys([letter for each in changes for letter in each.skipped]))
+    if not replaced and not skipped:
+        return {}
+    merged = PromptChanges(
+        replaced=dict(islice(replaced.items(), MOST_REPORTED)),
+        skipped=skipped[:MOST_REPORTED],
+        outside_window=sum([each.outside_window for each in changes]),
+    )
+    return {"prompt_changes": merged}
 
 
 def _usage(generation: Generation) -> Json:

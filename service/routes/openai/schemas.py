@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
-from letterpress.service.core.parameters import MOST_SAMPLES, Fields, List, MaxTokens, Text, WritingParameters
+from letterpress.service.core.parameters import MOST_SAMPLES, Fields, List, MaxTokens, Text, WritingParameters, example
+from letterpress.service.core.results import PromptChanges
 
 MOST_MESSAGES, MOST_PARTS = 2048, 256
 MOST_TOP_LOGPROBS = 20
@@ -22,45 +23,43 @@ def only(*neutral: Any) -> AfterValidator:
 
 
 NEUTRAL = Field(description="Not implemented: accepted only at its neutral value.")
-Zero = Annotated[Any, only(0), NEUTRAL]
-One = Annotated[Any, only(1), NEUTRAL]
-Off = Annotated[Any, only(False), NEUTRAL]
+Null = Annotated[Any, only(), NEUTRAL]
 Empty = Annotated[Any, only("", [], {}), NEUTRAL]
-NoTools = Annotated[Any, only("none", "auto"), NEUTRAL]
-PlainText = Annotated[Any, only({"type": "text"}), NEUTRAL]
-OnlyText = Annotated[Any, only(["text"]), NEUTRAL]
-Automatic = Annotated[Any, only("auto", "default"), NEUTRAL]
+NoTool = Annotated[Any, only("none", "auto"), NEUTRAL]
+Inert = Annotated[Any, Field(description="Accepted with any value, since it cannot change the text.")]
+Tools = Annotated[Any, Field(description='Accepted where the choice among them is "none".')]
 TopLogprobs = Annotated[int | None, Field(ge=0, le=MOST_TOP_LOGPROBS)]
 
 
 class StreamOptions(Fields):
     include_usage: bool | None = None
     continuous_usage_stats: bool | None = None
-    include_obfuscation: Off = None
+    include_obfuscation: Inert = None
 
 
 class SharedOptions(WritingParameters):
     @model_validator(mode="before")
     @classmethod
-    def _take_defaults_for_nulls(cls, given: Any) -> Any:
+    def _read_other_servers_spellings(cls, given: Any) -> Any:
+        """A null stands for the default, as does vLLM's top_k of -1. lm-evaluation-harness sends empty stop strings."""
         if not isinstance(given, dict):
             return given
         given = {name: value for name, value in given.items() if value is not None or name not in cls.model_fields}
-        if isinstance(stop := given.get("stop"), str | list):  # lm-evaluation-harness sends empty ones
+        if given.get("top_k") == -1:
+            del given["top_k"]
+        if isinstance(stop := given.get("stop"), str | list):
             given["stop"] = [each for each in stop if each != ""] if isinstance(stop, list) else stop or None
         return given
 
     stream: bool | None = None
     stream_options: StreamOptions | None = None
-    user: str | None = Field(None, description="A label for the caller's own use.")
-    ignore_eos: bool | None = None
-    frequency_penalty: Zero = None
-    presence_penalty: Zero = None
-    repetition_penalty: One = None
-    logit_bias: Empty = None
+    ignore_eos: bool | None = Field(None, description="Accepted for a model with no end token.")
+    user: Inert = None
 
 
 class CompletionRequest(SharedOptions):
+    model_config = example(model="shakespeare", prompt="ROMEO:", max_tokens=45, seed=2)
+
     prompt: (
         Text
         | List[int]
@@ -76,19 +75,32 @@ class CompletionRequest(SharedOptions):
 
 class TextPart(Fields):
     type: Literal["text"]
-    text: str
+    text: Text
+    prompt_cache_breakpoint: Inert = None
+
+
+class RefusalPart(Fields):
+    type: Literal["refusal"]
+    text: Text = Field(alias="refusal")
+
+
+Part = Annotated[TextPart | RefusalPart, Field(discriminator="type")]
 
 
 class Message(Fields):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: str | Annotated[List[TextPart], Field(max_length=MOST_PARTS)] | None = None
-    name: str | None = None
-    # The SDK's own reply objects carry these when they are sent back as history.
-    refusal: Empty = None
-    annotations: Empty = None
-    audio: Empty = None
-    tool_calls: Empty = None
-    function_call: Empty = None
+    """Only its role and its text reach the model. The rest is what the SDK's replies carry when they are sent back."""
+
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: Text | Annotated[List[Part], Field(max_length=MOST_PARTS)] | None = None
+    name: Inert = None
+    id: Inert = None
+    parsed: Inert = None
+    refusal: Inert = None
+    annotations: Inert = None
+    audio: Inert = None
+    tool_calls: Inert = None
+    tool_call_id: Inert = None
+    function_call: Inert = None
 
     @property
     def text(self) -> str:
@@ -96,23 +108,37 @@ class Message(Fields):
 
 
 class ChatRequest(SharedOptions):
+    model_config = example(model="shakespeare", messages=[{"role": "user", "content": "ROMEO:"}], max_tokens=45, seed=2)
+
     messages: List[Message] = Field(min_length=1, max_length=MOST_MESSAGES)
     max_completion_tokens: MaxTokens | None = None
     logprobs: bool | None = None
     top_logprobs: TopLogprobs = None
-    tools: Empty = None
-    functions: Empty = None
-    tool_choice: NoTools = None
-    function_call: NoTools = None
-    parallel_tool_calls: bool | None = Field(None, description="Without tools, either value is neutral.")
-    response_format: PlainText = None
-    modalities: OnlyText = None
-    service_tier: Automatic = None
-    reasoning_effort: Empty = None
-    prediction: Empty = None
+
+    tools: Tools = None
+    tool_choice: NoTool = None
+    functions: Tools = None
+    function_call: NoTool = None
+    modalities: Annotated[Any, only(["text"]), NEUTRAL] = None
+    reasoning_effort: Annotated[Any, only("none"), NEUTRAL] = None
+    verbosity: Annotated[Any, only("medium"), NEUTRAL] = None
     audio: Empty = None
-    store: Off = None
-    metadata: Empty = None
+    moderation: Null = None
+    web_search_options: Null = None
+
+    metadata: Inert = None
+    parallel_tool_calls: Inert = None
+    prediction: Inert = None
+    prompt_cache_key: Inert = None
+    prompt_cache_options: Inert = None
+    prompt_cache_retention: Inert = None
+    safety_identifier: Inert = None
+    service_tier: Inert = None
+    store: Inert = None
+
+    @property
+    def max_tokens_field(self) -> str:
+        return "max_tokens" if self.max_completion_tokens is None else "max_completion_tokens"
 
 
 class TotalUsage(BaseModel):
@@ -131,8 +157,13 @@ class TextChoice(Choice):
     text: str
 
 
+class Answer(BaseModel):
+    role: Literal["assistant"]
+    content: str
+
+
 class ChatChoice(Choice):
-    message: Message
+    message: Answer
 
 
 class Reply(BaseModel):
@@ -142,6 +173,7 @@ class Reply(BaseModel):
     model: str
     system_fingerprint: str
     usage: TotalUsage
+    prompt_changes: PromptChanges | None = Field(None, description="Only where a letter was replaced or skipped.")
 
 
 class CompletionReply(Reply):
