@@ -92,7 +92,7 @@ class Client(httpx.Client):
         """Nothing is left in the queue, the slots or the memory budget."""
         models = self.service.models
         wait_until(lambda: not (models.engine.admission.jobs or models.engine.kv_memory.held))
-        wait_until(lambda: not models.request_memory.used)
+        wait_until(lambda: models.request_memory.used == models.table_cache.size)
         assert not any(model.queue.jobs or model.queue.slots.held for model in models.by_name.values())
 
     def raw(self, data=b""):
