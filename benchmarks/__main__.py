@@ -5,9 +5,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from benchmarks import latency, letter_loss, load_tests, report, training
+from benchmarks import int8_loss, latency, letter_loss, load_tests, report, training
 from benchmarks.comparison import compare
-from benchmarks.workloads import GPU_SUITE, SUITES
+from benchmarks.workloads import PAGE, SUITES, Suite
 from letterpress.model.errors import LetterpressError
 from letterpress.model.hardware import prepare
 
@@ -18,36 +18,44 @@ FIGURES = {
     "soak": load_tests.soak,
     "letters": letter_loss.bits_per_letter,
 }
-ON_REQUEST = ("soak", "letters", "gpu")
 
 
 def main() -> None:
-    everything = [suite for suite in (*SUITES, *FIGURES) if suite not in ON_REQUEST]
+    known = [*SUITES, "int8", *FIGURES]
     parser = argparse.ArgumentParser(description="Time Letterpress beside its peers.")
-    parser.add_argument("suites", nargs="*", help=f"by default {', '.join(everything)}; also {', '.join(ON_REQUEST)}")
+    parser.add_argument("suites", nargs="*", default=["main"], help=f"{', '.join(known)}; by default main")
     parser.add_argument("--seconds", type=int, default=3, help="for each measurement")
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
+    parser.add_argument("--only", default="", metavar="WORDS", help="the workloads whose names hold these words")
     parser.add_argument("--chart", type=Path, help="draw the main suite into this PNG")
+    parser.add_argument("--text", type=Path, default=PAGE, help="whose loss the int8 suite measures")
     arguments = parser.parse_args()
-    if unknown := set(arguments.suites) - {*everything, *ON_REQUEST}:
+    if unknown := set(arguments.suites) - set(known):
         parser.error(f"there is no suite {unknown.pop()}")
     if not shutil.which("wrk"):
         raise SystemExit("wrk is missing. To get it: apt-get install wrk, or brew install wrk")
 
-    with tempfile.TemporaryDirectory() as folder:
-        for suite in arguments.suites or everything:
-            print(f"\n### {suite}\n", flush=True)
-            device = "cuda" if suite == "gpu" else "cpu"
-            prepare(device, None)
-            if suite in FIGURES:
-                print("| Figure | Measured |\n| --- | --- |")
-                for name, figure in FIGURES[suite](arguments.seconds):
-                    print(f"| {name} | {figure} |", flush=True)
-                continue
-            rows = list(compare(SUITES.get(suite, GPU_SUITE), arguments.seconds, Path(folder), device, arguments.alone))
-            print(report.table(rows), flush=True)
-            if suite == "main" and arguments.chart:
-                report.chart(rows, arguments.chart)
+    for name in arguments.suites:
+        print(f"\n### {name}\n", flush=True)
+        prepare(SUITES[name].device if name in SUITES else "cpu", None)
+        if name in SUITES:
+            _run_comparison(SUITES[name], arguments, chart=arguments.chart if name == "main" else None)
+        elif name == "int8":
+            print(int8_loss.losses(arguments.text), flush=True)
+        else:
+            print(report.table(["Figure", "Measured"], list(FIGURES[name](arguments.seconds))), flush=True)
+
+
+def _run_comparison(suite: Suite, arguments: argparse.Namespace, chart: Path | None) -> None:
+    workloads = [workload for workload in suite.workloads if arguments.only in workload.name]
+    if not workloads:
+        raise SystemExit(f"no workload's name holds {arguments.only!r}")
+    suite = suite._replace(workloads=workloads, peers=() if arguments.alone else suite.peers)
+    with tempfile.TemporaryDirectory() as scratch:
+        rows = list(compare(suite, arguments.seconds, Path(scratch)))
+    print(report.headline(rows), report.others(rows), sep="\n\n", flush=True)
+    if chart:
+        report.chart(rows, chart)
 
 
 try:

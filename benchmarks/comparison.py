@@ -1,5 +1,6 @@
 """One suite's workloads on every contender: first the probabilities must agree, then the clock runs."""
 
+import contextlib
 import itertools
 import sys
 from collections.abc import Iterator
@@ -7,45 +8,57 @@ from pathlib import Path
 
 from benchmarks.contenders.ctranslate import CTranslate2
 from benchmarks.contenders.in_torch import CompiledLoop, PlainLoop, Transformers
-from benchmarks.contenders.letterpress import Letterpress
+from benchmarks.contenders.letterpress import OverHTTP, PythonAPI
 from benchmarks.contenders.llama import LlamaServer
-from benchmarks.workloads import DISTILGPT2, Measurement, Workload, prepare_model
+from benchmarks.report import Comparison, progress
+from benchmarks.workloads import Measurement, Suite, Workload, prepare_model
+from letterpress.model.storage.folder import Model
 
-Results = dict[str, Measurement]  # by contender, Letterpress first
+PEERS = {kind.name: kind for kind in (LlamaServer, CTranslate2, PlainLoop, Transformers, CompiledLoop)}
 
 
-def compare(
-    workloads: list[Workload], seconds: int, scratch: Path, device: str, alone: bool
-) -> Iterator[tuple[Workload, Results]]:
-    for name, group in itertools.groupby(workloads, lambda workload: workload.model):
+def compare(suite: Suite, seconds: int, scratch: Path) -> Iterator[Comparison]:
+    precisions = ("float32", "int8") if suite.device == "cpu" else ("float32",)
+    for name, workloads in itertools.groupby(suite.workloads, lambda workload: workload.model):
         model, served_as = prepare_model(name, scratch)
-        ours = Letterpress(model, served_as, device)
-        peers = [] if alone else list(_peers(name, model, scratch, device))
-        tokens = model.tokenizer.encode("The sun is warm and the sk")
-        expected = ours.likeliest(tokens)
-        for peer in peers:
-            if (theirs := peer.probabilities(tokens)) is None:
-                print(
-                    f"{name}: {peer.name} cannot run this model exactly; it is timed on the same shape", file=sys.stderr
-                )
-                continue
-            error = max(abs(theirs.get(token, 0) - probability) for token, probability in expected.items())
-            if error > peer.tolerance:
-                raise SystemExit(f"{name}: {peer.name}'s probabilities are off by {error:.1e}, so it is not timed")
-            print(f"{name}: {peer.name}'s probabilities agree within {error:.0e}", file=sys.stderr)
-        for workload in group:
-            rivals = [] if "stride" in workload.options else peers  # no peer has a stride
-            rivals = [peer for peer in rivals if type(peer) is not PlainLoop or workload.samples == 1]
-            yield workload, {each.name: each.measure(workload, seconds) for each in (ours, *rivals)}
+        with contextlib.ExitStack() as cleanup:
+            ours = [
+                kind(model, served_as, suite.device, precision, cleanup)
+                for kind in ((OverHTTP, PythonAPI) if suite.python_api else (OverHTTP,))
+                for precision in precisions
+            ]
+            peers = list(_installed_peers(suite, model, scratch))
+            _check_agreement(name, ours[0], peers, model.tokenizer.encode("The sun is warm and the sk"))
+            for workload in workloads:
+                rivals = [] if "stride" in workload.options else peers  # no peer has a stride
+                yield Comparison(workload, _measure(ours, workload, seconds), _measure(rivals, workload, seconds))
 
 
-def _peers(name: str, model, scratch: Path, device: str) -> Iterator:
-    if device == "cuda":
-        kinds = (Transformers, CompiledLoop, PlainLoop)
-    else:
-        kinds = (LlamaServer, CTranslate2, Transformers if name == DISTILGPT2 else PlainLoop)
-    for kind in kinds:
+def _installed_peers(suite: Suite, model: Model, scratch: Path) -> Iterator:
+    for kind in map(PEERS.get, suite.peers):
         try:
-            yield kind(model, scratch, device) if issubclass(kind, PlainLoop) else kind(model, scratch)
+            yield kind(model, scratch, suite.device)
         except ModuleNotFoundError:
             print(f"{kind.name} is missing. To get it: {kind.how_to_get}", file=sys.stderr)
+
+
+def _check_agreement(name: str, ours: OverHTTP, peers: list, tokens: list[int]) -> None:
+    """In float32, which shows that each peer has the same model. Its faster precisions are held to nothing."""
+    expected = ours.likeliest(tokens)
+    for peer in peers:
+        if (theirs := peer.probabilities(tokens)) is None:
+            print(f"{name}: {peer.name} cannot run this model exactly; it is timed on the same shape", file=sys.stderr)
+            continue
+        error = max(abs(theirs.get(token, 0) - probability) for token, probability in expected.items())
+        if error > peer.tolerance:
+            raise SystemExit(f"{name}: {peer.name}'s probabilities are off by {error:.1e}, so it is not timed")
+        print(f"{name}: {peer.name}'s probabilities agree within {error:.0e}", file=sys.stderr)
+
+
+def _measure(contenders: list, workload: Workload, seconds: int) -> dict[str, Measurement]:
+    results = {}
+    for contender in contenders:
+        if measured := contender.measure(workload, seconds):
+            results[contender.name] = measured
+            print(progress(workload, contender.name, measured), file=sys.stderr, flush=True)
+    return results

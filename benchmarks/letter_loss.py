@@ -3,16 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 
 import torch
 
 from benchmarks.contenders.letterpress import serving
-from benchmarks.workloads import DISTILGPT2
+from benchmarks.workloads import DISTILGPT2, PAGE
 from letterpress.model.gpt import GPT, attend_to_the_past
 from letterpress.model.storage.locating import open_model
 
-PAGE = Path(__file__).with_name("page.txt")
 LEAST_PROBABILITY = 2**-30  # for a letter that is not among the candidates
 
 

@@ -8,9 +8,9 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import httpx
 import numpy as np
@@ -20,6 +20,7 @@ from benchmarks.workloads import Measurement
 
 ROUNDS = 4  # a run lasts at least so many times a request's latency
 LONGEST_RUN = 64
+Setting = TypeVar("Setting")
 
 
 class Running(NamedTuple):
@@ -86,11 +87,16 @@ def wrk(
     tokens, failures, elapsed, p50, p99 = map(float, output.rpartition("RESULT")[2].split())
     if failures:
         raise SystemExit(f"{failures:.0f} requests to {route} failed")
-    needed = min(math.ceil(ROUNDS * p50) if tokens else ROUNDS * seconds, LONGEST_RUN)
-    if extend and needed > seconds * 1.3:
+    needed = min(math.ceil(ROUNDS * p50) if tokens else 2 * seconds + 1, LONGEST_RUN)
+    if (extend and needed > seconds * 1.3) or (not tokens and seconds < LONGEST_RUN):
         time.sleep(min(p50, 2))  # for it to drop the abandoned requests
         return wrk(running, route, bodies, connections, needed, pattern, extend, pause_after_429)
     return Measurement(tokens / elapsed if tokens else 0, p50, p99, running.memory)
+
+
+def fastest(settings: Iterable[Setting], trial: Callable[[Setting], Measurement]) -> Setting:
+    """The setting that does best in a short trial. Only that one is then timed in full."""
+    return max(settings, key=lambda setting: trial(setting).rate)
 
 
 def repeat(call: Callable[[], int], seconds: float) -> Measurement:

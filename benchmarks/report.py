@@ -1,44 +1,79 @@
-"""Results as a Markdown table and as a chart."""
+"""Results as Markdown tables and as a chart."""
 
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.comparison import Results
 from benchmarks.workloads import Measurement, Workload
 
-
-def table(rows: list[tuple[Workload, Results]]) -> str:
-    """Each cell is a rate; a peer's has our ratio to it. Servers also get p50 / p99 in ms, and resident MB."""
-    names = list(dict.fromkeys(name for _, results in rows for name in results))
-    lines = [["Workload", *names], ["---"] * (len(names) + 1)]
-    for workload, results in rows:
-        ours = results["Letterpress"]
-        lines.append([workload.name, *(_cell(results[name], ours) if name in results else "" for name in names)])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+COLOURS = {"float32": "#d9a08c", "int8": "#b3401f"}  # our precisions, over HTTP
 
 
-def _cell(measured: Measurement, ours: Measurement) -> str:
-    rate = (
-        f"**{measured.rate:,.0f}**"
-        if measured is ours
-        else f"{measured.rate:,.0f} (**{ours.rate / measured.rate:.1f}x**)"
-    )
-    if measured.memory is None:
-        return rate
-    p50, p99 = (f"{seconds * 1000:,.{int(seconds < 0.01)}f}" for seconds in (measured.p50, measured.p99))
-    return f"{rate}; {p50} / {p99} ms; {measured.memory:.0f} MB"
+class Comparison(NamedTuple):
+    workload: Workload
+    ours: dict[str, Measurement]
+    peers: dict[str, Measurement]
+
+    @property
+    def best_peer(self) -> str:
+        return max(self.peers, key=lambda name: self.peers[name].rate)
+
+    def ratio(self, precision: str) -> float:
+        return self.ours[precision].rate / self.peers[self.best_peer].rate
 
 
-def chart(rows: list[tuple[Workload, Results]], path: Path) -> None:
-    rows = [(workload, results) for workload, results in rows if len(results) > 1]
-    figure = Figure(figsize=(9, 1.7 * -(-len(rows) // 2)), layout="constrained")
-    for index, (workload, results) in enumerate(rows):
-        axes = figure.add_subplot(-(-len(rows) // 2), 2, index + 1)
-        rates = [measured.rate for measured in results.values()]
-        bars = axes.barh(list(results), rates, color=["#b3401f"] + ["#9a948a"] * (len(rates) - 1))
-        axes.bar_label(bars, [f"{rate:,.0f}" for rate in rates], padding=3)
-        axes.set_title(f"{workload.name} ({'letters' if workload.new else 'requests'}/s)", loc="left", fontsize=10)
-        axes.set(xticks=[], xlim=(0, max(rates) * 1.2), ylim=(3.5, -0.5))
-        axes.spines[["top", "right", "bottom"]].set_visible(False)
+def progress(workload: Workload, contender: str, measured: Measurement) -> str:
+    figures = f"{measured.rate:,.0f} a second; p50 {measured.p50 * 1e3:.3g} ms, p99 {measured.p99 * 1e3:.3g} ms"
+    memory = f"; {measured.memory:.0f} MB" if measured.memory else ""
+    return f"{workload.name}: {contender} {measured.setting}".strip() + f": {figures}{memory}"
+
+
+def headline(rows: list[Comparison]) -> str:
+    """Our rates over HTTP, against the fastest peer of each row."""
+    precisions = [name for name in COLOURS if name in rows[0].ours]
+    lines = []
+    for row in rows:
+        cells = [row.workload.name, *(f"{row.ours[name].rate:,.0f}" for name in precisions)]
+        if row.peers:
+            best = row.peers[row.best_peer]
+            precision = best.setting.partition(" ")[0].rstrip(",")
+            cells += [f"{row.best_peer} {precision}".strip(), f"{best.rate:,.0f}"]
+            cells += [f"{row.ratio(name):.1f}x" for name in precisions]
+        lines.append(cells)
+    against = ["Best peer", "Its rate", *(f"{name} to it" for name in precisions)]
+    return table(["Workload", *precisions, *(against if any(row.peers for row in rows) else [])], lines)
+
+
+def others(rows: list[Comparison]) -> str:
+    """The rates of the Python API and of every peer."""
+    results = [row.ours | row.peers for row in rows]
+    names = list(dict.fromkeys(name for each in results for name in each if name not in COLOURS))
+    lines = [
+        [row.workload.name, *(f"{each[name].rate:,.0f}" if name in each else "" for name in names)]
+        for row, each in zip(rows, results, strict=True)
+    ]
+    return table(["Workload", *names], lines) if names else ""
+
+
+def table(header: list[str], lines: list[list[str]]) -> str:
+    filled = [[*line, *[""] * (len(header) - len(line))] for line in lines]
+    return "\n".join(f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *filled))
+
+
+def chart(rows: list[Comparison], path: Path) -> None:
+    rows = [row for row in rows if row.peers]
+    figure = Figure(figsize=(8, 1 + 0.42 * len(rows)), layout="constrained")
+    axes, places = figure.add_subplot(), np.arange(len(rows))
+    for offset, (precision, colour) in zip((-0.2, 0.2), COLOURS.items(), strict=True):
+        bars = axes.barh(places + offset, [row.ratio(precision) for row in rows], 0.4, color=colour, label=precision)
+        axes.bar_label(bars, fmt="%.1fx", padding=3, fontsize=9)
+    axes.axvline(1, color="#333333", linewidth=1, label="the best peer", zorder=0)
+    axes.set_yticks(places, [row.workload.name for row in rows])
+    axes.set(xticks=[], ylim=(len(rows) - 0.5, -0.5))
+    axes.margins(x=0.1)
+    axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    figure.suptitle("Letterpress's speed, as a multiple of the best peer's")
     figure.savefig(path, dpi=110)

@@ -9,23 +9,43 @@ import numpy as np
 from letterpress.model.config import Architecture
 from letterpress.model.storage.folder import Model, write_model
 from letterpress.model.storage.locating import open_model
-from letterpress.model.tokenizers.letters import LetterTokenizer
 
 PROMPTS = 4096
+MOST_KEYSTROKES = 8000
 RANDOM_SHAPES = {
     "lecture": Architecture(65, window=64, blocks=4, heads=4, width=64, tied=False, head_bias=False),
     "nanogpt": Architecture(65, window=256, blocks=6, heads=6, width=384, head_bias=False),
+    "tinyllama": Architecture(
+        65,
+        window=256,
+        blocks=6,
+        heads=6,
+        kv_heads=2,
+        width=288,
+        mlp_width=768,
+        activation="silu",
+        gated_mlp=True,
+        norm="rms",
+        positions="rotary",
+        qkv_bias=False,
+        linear_bias=False,
+        norm_bias=False,
+        head_bias=False,
+    ),
 }
-DISTILGPT2 = "distilbert/distilgpt2"
+DISTILGPT2, SMOLLM2 = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+PAGE = Path(__file__).with_name("page.txt")
+TYPING_CANDIDATES = 10
 
 
 class Workload(NamedTuple):
     name: str
     model: str = "shakespeare"
-    prompt: int = 8  # tokens
+    prompt: int = 8  # tokens, or letters before typing begins
     new: int = 100  # tokens a sample; 0 asks for the next letter, and counts requests
     connections: int = 1
     options: dict = {}  # more of /generate's fields
+    typed: int = 0  # keystrokes in a passage of real text; each asks for the likeliest next letters
 
     @property
     def samples(self) -> int:
@@ -37,39 +57,80 @@ class Measurement(NamedTuple):
     p50: float  # seconds a request
     p99: float
     memory: float | None = None  # resident MB of a server
+    setting: str = ""  # the fastest of those that a peer was tried in
 
+
+class Suite(NamedTuple):
+    workloads: list[Workload]
+    peers: tuple[str, ...] = ("llama-server", "CTranslate2")
+    device: str = "cpu"
+    python_api: bool = False  # is timed too
+
+
+A = Workload("A. Letters, 1 stream")
+B = Workload("B. Letters, 32 streams", connections=32)
+C = Workload("C. Next letter, 32 connections", prompt=32, new=0, connections=32)
+D = Workload("D. Letters past the window", prompt=128, new=200)
+GPT2 = Workload("distilgpt2, 1 stream", DISTILGPT2, new=32, options={"top_k": 40})
+GPT2_BATCH = GPT2._replace(name="distilgpt2, 16 streams", connections=16)
+STEERING = {
+    "no option": {},
+    "pattern": {"pattern": "[A-Za-z ,.]{100}"},
+    "banned": {"banned": ["the", "and", "king"]},
+    "penalties": {"frequency_penalty": 0.1, "repetition_penalty": 1.1},
+    "multinomial": {"sampler": "multinomial"},
+}
 
 SUITES = {
-    "main": [
-        Workload("A. 1 connection"),
-        Workload("B. 32 connections", connections=32),
-        Workload("C. Next letter, 32 connections", prompt=32, new=0, connections=32),
-        Workload("D. Past the window", prompt=128, new=200),
-        Workload("E. D with stride 64", prompt=128, new=1000, options={"stride": 64}),
-    ],
-    "connections": [Workload(f"{count} connections", connections=count) for count in (2, 4, 8, 16, 64, 256)],
-    "options": [
-        Workload("Streaming", options={"stream": True}),
-        Workload("Streaming, 32 connections", connections=32, options={"stream": True}),
-        Workload("Stop strings", options={"stop": ["\n\n", "."]}),
-        Workload("n = 64", options={"n": 64}),
-        Workload("4,000 letters", new=4000),
-    ],
-    "shapes": [
-        workload
-        for name, window in (("story", 64), ("lecture", 64), ("nanogpt", 256))
-        for workload in (
-            Workload(f"{name}, 1 connection", name, new=50),
-            Workload(f"{name}, 32 connections", name, new=50, connections=32),
-            Workload(f"{name}, past the window", name, prompt=window, new=20),
-        )
-    ],
-    "gpt2": [
-        Workload("distilgpt2, 1 connection", DISTILGPT2, new=32, options={"top_k": 40}),
-        Workload("distilgpt2, 16 connections", DISTILGPT2, new=32, connections=16, options={"top_k": 40}),
-    ],
+    "main": Suite(
+        [
+            *(A, B, C, D),
+            Workload("Typing, letters", prompt=60, new=0, typed=60),
+            Workload("nanoGPT 10.7M, 1 stream", "nanogpt", new=50),
+            Workload("nanoGPT 10.7M, 32 streams", "nanogpt", new=50, connections=32),
+            *(GPT2, GPT2_BATCH),
+            Workload("Typing, distilgpt2", DISTILGPT2, prompt=600, new=0, typed=200),
+            GPT2._replace(name="SmolLM2-135M, 1 stream", model=SMOLLM2),
+            GPT2_BATCH._replace(name="SmolLM2-135M, 16 streams", model=SMOLLM2),
+        ],
+        python_api=True,
+    ),
+    "loads": Suite(
+        [
+            *(Workload(f"{count} streams", connections=count) for count in (2, 8, 256)),
+            Workload("Streamed replies", options={"stream": True}),
+            Workload("Streamed replies, 32 at once", connections=32, options={"stream": True}),
+            Workload("Stop strings", options={"stop": ["\n\n", "."]}),
+            Workload("n = 64", options={"n": 64}),
+            Workload("D with stride 64", prompt=128, new=1000, options={"stride": 64}),
+        ]
+    ),
+    "shapes": Suite(
+        [
+            workload
+            for name, window in (("story", 64), ("lecture", 64), ("tinyllama", 256))
+            for workload in (
+                Workload(f"{name}, 1 stream", name, new=50),
+                Workload(f"{name}, 32 streams", name, new=50, connections=32),
+                Workload(f"{name}, past the window", name, prompt=window, new=20),
+            )
+        ]
+    ),
+    "steering": Suite(
+        [
+            base._replace(name=f"{base.name[0]} with {name}", options=options)
+            for base in (A, B)
+            for name, options in STEERING.items()
+        ],
+        peers=(),
+    ),
+    "torch": Suite([A, D, GPT2, GPT2_BATCH], peers=("Plain loop", "transformers")),
+    "gpu": Suite(
+        [A, B, D, Workload("512 streams", connections=512)],
+        peers=("Plain loop", "transformers", "torch.compile"),
+        device="cuda",
+    ),
 }
-GPU_SUITE = [*(SUITES["main"][index] for index in (0, 1, 3)), Workload("512 connections", connections=512)]
 
 
 def prepare_model(name: str, scratch: Path) -> tuple[Model, str]:
@@ -86,11 +147,29 @@ def prepare_model(name: str, scratch: Path) -> tuple[Model, str]:
     return model, str(scratch / name)
 
 
+def keystrokes(workload: Workload) -> list[str]:
+    """The text after each key, in one passage after another. Each passage begins at another word of the page."""
+    page = " ".join(PAGE.read_text().split())
+    starts = [at + 1 for at, letter in enumerate(page) if letter == " "]
+    passages = [(page[start:] + " " + page)[: workload.prompt + workload.typed] for start in starts]
+    return [
+        passage[:end]
+        for passage in passages[: MOST_KEYSTROKES // workload.typed]
+        for end in range(workload.prompt, len(passage))
+    ]
+
+
+def prompt_texts(model: Model, workload: Workload) -> list[str]:
+    if workload.typed:
+        return keystrokes(workload)
+    return [model.tokenizer.decode(tokens) for tokens in prompts(model, workload.prompt)]
+
+
 def prompts(model: Model, length: int, count: int = PROMPTS) -> list[list[int]]:
     """Distinct prompts of random letters, or of random common words."""
     tokenizer, chooser = model.tokenizer, random.Random(length)
     tokens = list(range(len(tokenizer.pieces)))
-    if not isinstance(tokenizer, LetterTokenizer):
+    if tokenizer.unit != "letter":
         tokens = [
             token
             for token in tokens[:5000]

@@ -1,1 +1,1 @@
-"""Each contender has `probabilities(tokens)` and `measure(workload, seconds)`."""
+"""Each contender has `measure(workload, seconds)`, and each peer `probabilities(tokens)` too."""

@@ -1,14 +1,16 @@
-"""CTranslate2 in this process, so it pays nothing for HTTP."""
+"""CTranslate2 in this process, so it pays nothing for HTTP, in its fastest precision and use of the cores."""
 
 import itertools
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.load import repeat
+from benchmarks.load import fastest, repeat
 from benchmarks.workloads import Measurement, Workload, prompts
 from letterpress.model.hardware import usable_cores
 from letterpress.model.storage.folder import Model
+
+PRECISIONS = ("float32", "int8")
 
 
 class CTranslate2:
@@ -16,7 +18,7 @@ class CTranslate2:
     tolerance = 1e-4
     how_to_get = "pip install '.[bench]'"
 
-    def __init__(self, model: Model, scratch: Path) -> None:
+    def __init__(self, model: Model, scratch: Path, device: str = "cpu") -> None:
         import ctranslate2
 
         self._model, self._folder, self._library = model, scratch / "ctranslate2", ctranslate2
@@ -24,21 +26,23 @@ class CTranslate2:
         _convert(model, self._folder)
 
     def probabilities(self, tokens: list[int]) -> dict[int, float]:
-        logprobs = self._generator(1, 1).forward_batch([tokens], return_log_probs=True)
+        logprobs = self._generator("float32", 1, 1).forward_batch([tokens], return_log_probs=True)
         return dict(enumerate(np.exp(np.array(logprobs)[0, -1])))
 
-    def measure(self, workload: Workload, seconds: int) -> Measurement:
-        """With the threads inside one batch, or each on a batch of its own, whichever is faster."""
+    def measure(self, workload: Workload, seconds: int) -> Measurement | None:
+        """The threads work inside one batch, or each on a batch of its own. It has no cache between calls."""
+        if workload.typed:
+            return None
         window, cores = self._model.architecture.window, usable_cores()
         length, new = workload.prompt, max(workload.new, 1)
         if length + new > window:
             length, new = window, 1
         texts = itertools.cycle([[*map(str, tokens)] for tokens in prompts(self._model, length)])
 
-        def run(workers: int, threads: int) -> Measurement:
-            generator = self._generator(workers, threads)
+        def run(precision: str, workers: int, threads: int, seconds: float) -> Measurement:
+            generator = self._generator(precision, workers, threads)
 
-            def call() -> int:
+            def call(new: int = new) -> int:
                 results = generator.generate_batch(
                     list(itertools.islice(texts, workload.samples)),
                     max_batch_size=-(-workload.samples // workers),
@@ -50,14 +54,16 @@ class CTranslate2:
                 )
                 return sum(len(result.sequences_ids[0]) for result in results)
 
-            call()
-            return repeat(call, seconds / 2)
+            call(min(new, 2))
+            return repeat(call, seconds)._replace(setting=f"{precision}, {workers} x {threads} threads")
 
-        return max(run(1, cores), run(min(cores, workload.samples), 1))
+        layouts = ((1, cores), (min(cores, workload.samples), 1))
+        settings = [(precision, *layout) for precision in PRECISIONS for layout in layouts]
+        return run(*fastest(settings, lambda setting: run(*setting, seconds=0.5)), seconds)
 
-    def _generator(self, workers: int, threads: int):
+    def _generator(self, precision: str, workers: int, threads: int):
         return self._library.Generator(
-            str(self._folder), compute_type="float32", inter_threads=workers, intra_threads=threads
+            str(self._folder), compute_type=precision, inter_threads=workers, intra_threads=threads
         )
 
 
@@ -65,29 +71,43 @@ def _convert(model: Model, folder: Path) -> None:
     from ctranslate2 import specs
 
     shape, tensors = model.architecture, model.tensors
-    activation = {"relu": specs.Activation.RELU, "gelu": specs.Activation.GELU, "gelu_tanh": specs.Activation.GELUTanh}
+    activations = {"relu": "RELU", "gelu": "GELU", "gelu_tanh": "GELUTanh", "silu": "SWISH"}
     spec = specs.TransformerDecoderModelSpec.from_config(
-        shape.blocks, shape.heads, activation=activation[shape.activation]
+        shape.blocks,
+        shape.heads,
+        num_heads_kv=shape.kv_heads,
+        activation=specs.Activation[activations[shape.activation]],
+        ffn_glu=shape.gated_mlp,
+        rms_norm=shape.norm == "rms",
+        rotary_dim=0 if shape.positions == "rotary" else None,  # 0 stands for the whole head
+        rotary_interleave=False,
+        rotary_base=shape.rotary_base,
     )
+    spec.config.layer_norm_epsilon = shape.norm_epsilon
 
     def linear(target, name: str) -> None:
-        target.weight = tensors.get(f"{name}.weight", tensors["token_table.weight"])
+        target.weight = tensors["token_table.weight" if name == "head" and shape.tied else f"{name}.weight"]
         if f"{name}.bias" in tensors:
             target.bias = tensors[f"{name}.bias"]
 
     def norm(target, name: str) -> None:
-        target.gamma, target.beta = tensors[f"{name}.weight"], tensors[f"{name}.bias"]
+        target.gamma = tensors[f"{name}.weight"]
+        if shape.norm_bias:
+            target.beta = tensors[f"{name}.bias"]
 
     decoder = spec.decoder
     decoder.scale_embeddings = False
     decoder.embeddings.weight = tensors["token_table.weight"]
-    decoder.position_encodings.encodings = tensors["position_table.weight"]
+    if shape.positions == "table":
+        decoder.position_encodings.encodings = tensors["position_table.weight"]
     for index, layer in enumerate(decoder.layer):
         norm(layer.self_attention.layer_norm, f"blocks.{index}.attention_norm")
         linear(layer.self_attention.linear[0], f"blocks.{index}.query_key_value")
         linear(layer.self_attention.linear[1], f"blocks.{index}.attention_output")
         norm(layer.ffn.layer_norm, f"blocks.{index}.mlp_norm")
-        linear(layer.ffn.linear_0, f"blocks.{index}.mlp_expand")
+        if shape.gated_mlp:
+            linear(layer.ffn.linear_0, f"blocks.{index}.mlp_gate")
+        linear(layer.ffn.linear_0_noact if shape.gated_mlp else layer.ffn.linear_0, f"blocks.{index}.mlp_expand")
         linear(layer.ffn.linear_1, f"blocks.{index}.mlp_contract")
     norm(decoder.layer_norm, "final_norm")
     linear(decoder.projection, "head")

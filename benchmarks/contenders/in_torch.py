@@ -24,17 +24,17 @@ class PlainLoop:
         self._model, self._device, self._window = model, device, model.architecture.window
         self._gpt = GPT.from_tensors(model.architecture, model.tensors).to(device)
 
-    def last_scores(self, tokens: torch.Tensor) -> torch.Tensor:
+    def last_logits(self, tokens: torch.Tensor) -> torch.Tensor:
         return self._gpt(tokens[:, -self._window :])[:, -1]
 
     def write(self, tokens: torch.Tensor, new: int, top_k: int) -> torch.Tensor:
         for _ in range(new):
-            tokens = torch.cat([tokens, torch.multinomial((self.last_scores(tokens) / 0.8).softmax(-1), 1)], 1)
+            tokens = torch.cat([tokens, torch.multinomial((self.last_logits(tokens) / 0.8).softmax(-1), 1)], 1)
         return tokens
 
     @torch.inference_mode()
     def probabilities(self, tokens: list[int]) -> dict[int, float]:
-        return dict(enumerate(self.last_scores(torch.tensor([tokens], device=self._device))[0].softmax(-1).tolist()))
+        return dict(enumerate(self.last_logits(torch.tensor([tokens], device=self._device))[0].softmax(-1).tolist()))
 
     @torch.inference_mode()
     def measure(self, workload: Workload, seconds: int) -> Measurement:
@@ -58,7 +58,7 @@ class CompiledLoop(PlainLoop):
         super().__init__(model, scratch, device)
         self._compiled = torch.compile(self._gpt, mode="reduce-overhead", dynamic=False)
 
-    def last_scores(self, tokens: torch.Tensor) -> torch.Tensor:
+    def last_logits(self, tokens: torch.Tensor) -> torch.Tensor:
         seen = tokens[:, -self._window :]
         padded = tokens.new_zeros(len(tokens), self._window)  # always the same strides, so it compiles once
         padded[:, : seen.shape[1]] = seen
@@ -74,7 +74,7 @@ class Transformers(PlainLoop):
         super().__init__(model, scratch, device)
         self._gpt2 = _as_gpt2(model).to(device)
 
-    def last_scores(self, tokens: torch.Tensor) -> torch.Tensor:
+    def last_logits(self, tokens: torch.Tensor) -> torch.Tensor:
         return self._gpt2(tokens[:, -self._window :], logits_to_keep=1, use_cache=False).logits[:, -1]
 
     def write(self, tokens: torch.Tensor, new: int, top_k: int) -> torch.Tensor:

@@ -1,12 +1,15 @@
-"""Letterpress over HTTP, with its default settings."""
+"""Letterpress with its default settings, in one precision: over HTTP, and through the Python API."""
 
+import contextlib
+import itertools
 import sys
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.load import server, wrk
-from benchmarks.workloads import Measurement, Workload, prompts
+import letterpress
+from benchmarks.load import repeat, server, wrk
+from benchmarks.workloads import TYPING_CANDIDATES, Measurement, Workload, prompt_texts
 from letterpress.model.storage.folder import Model
 
 COMPLETION_TOKENS = '"completion_tokens":(%d+)'
@@ -16,25 +19,49 @@ def serving(*options: str):
     return server([str(Path(sys.executable).with_name("letterpress")), "serve", *options], "/ready")
 
 
-class Letterpress:
-    name = "Letterpress"
+def fields_of(workload: Workload, model: Model) -> dict:
+    if not workload.new:
+        return {"top_k": TYPING_CANDIDATES} if workload.typed else {}
+    never_early = {"min_tokens": workload.new} if model.tokenizer.ends else {}  # no peer ends a text either
+    return {"max_tokens": workload.new} | never_early | workload.options
 
-    def __init__(self, model: Model, name: str, device: str = "cpu") -> None:
-        self._model, self._options = model, ("--model", name, "--device", device)
+
+class OverHTTP:
+    def __init__(self, model: Model, name: str, device: str, precision: str, cleanup: contextlib.ExitStack) -> None:
+        self.name, self._model = precision, model
+        self._running = cleanup.enter_context(serving("--model", name, "--device", device, "--precision", precision))
 
     def likeliest(self, tokens: list[int]) -> dict[int, float]:
         """The probabilities of the five likeliest next tokens, which each peer must match."""
-        with serving(*self._options) as running:
-            body = {"prompt": tokens, "max_tokens": 1, "temperature": 0, "logprobs": 5}
-            top = running.post("/v1/completions", body)["choices"][0]["logprobs"]["top_logprobs"][0]
+        body = {"prompt": tokens, "max_tokens": 1, "temperature": 0, "logprobs": 5}
+        top = self._running.post("/v1/completions", body)["choices"][0]["logprobs"]["top_logprobs"][0]
         return {self._model.tokenizer.pieces.index(text.encode()): np.exp(logprob) for text, logprob in top.items()}
 
     def measure(self, workload: Workload, seconds: int) -> Measurement:
-        fields = {"max_tokens": workload.new} | workload.options if workload.new else {}
-        bodies = [
-            {"prompt": self._model.tokenizer.decode(each)} | fields for each in prompts(self._model, workload.prompt)
-        ]
+        fields = fields_of(workload, self._model)
+        bodies = [{"prompt": text} | fields for text in prompt_texts(self._model, workload)]
         route, pattern = ("/generate", COMPLETION_TOKENS) if workload.new else ("/next-letter", "")
-        with serving(*self._options) as running:
-            running.post(route, bodies[0] | ({"max_tokens": 1, "stream": False} if workload.new else {}))
-            return wrk(running, route, bodies, workload.connections, seconds, pattern)
+        self._running.post(route, bodies[-1] | ({"stream": False} if workload.new else {}))
+        return wrk(self._running, route, bodies, workload.connections, seconds, pattern)
+
+
+class PythonAPI:
+    """A workload's connections become one list of prompts, as CTranslate2's do."""
+
+    def __init__(self, model: Model, name: str, device: str, precision: str, cleanup: contextlib.ExitStack) -> None:
+        self.name, self._model = f"Python API, {precision}", model
+        self._gpt = cleanup.enter_context(letterpress.load(name, device=device, precision=precision))
+
+    def measure(self, workload: Workload, seconds: int) -> Measurement:
+        fields, texts = fields_of(workload, self._model), itertools.cycle(prompt_texts(self._model, workload))
+        method = self._gpt.generate if workload.new else self._gpt.next_letter
+
+        def call() -> int:
+            if workload.connections == 1:
+                results = [method(next(texts), **fields)]
+            else:
+                results = method(list(itertools.islice(texts, workload.connections)), **fields)
+            return sum(result.usage.completion_tokens for result in results) if workload.new else len(results)
+
+        call()
+        return repeat(call, seconds / 2)

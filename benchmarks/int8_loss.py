@@ -1,0 +1,47 @@
+"""What int8 costs: each real model's loss on one text, in both precisions."""
+
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.report import table
+from benchmarks.workloads import DISTILGPT2, SMOLLM2
+from letterpress.model.backends.base import Backend, Row
+from letterpress.model.backends.startup import Launcher
+from letterpress.model.hardware import usable_cores
+from letterpress.model.sampling.distribution import log_softmax
+from letterpress.model.storage.locating import open_model
+from letterpress.service.settings import Settings
+
+MODELS = ("shakespeare", DISTILGPT2, SMOLLM2)
+LETTERS = 20_000  # from the text's end, which training holds out
+PIECE = 256  # tokens that are scored together, where the window allows
+
+
+def losses(text_file: Path) -> str:
+    """In nats a token. The KL divergence is the cost to expect on the model's own text, and has far less noise."""
+    text = text_file.read_text()[-LETTERS:]
+    header = ["Model", "Tokens", "float32", "int8", "Cost", "KL divergence"]
+    return table(header, [_line(name, text) for name in MODELS])
+
+
+def _line(name: str, text: str) -> list[str]:
+    model, backends = open_model(name), []
+    for precision in ("float32", "int8"):
+        with Launcher("kernel", "cpu", precision, usable_cores(), Settings().cache_dir) as launcher:
+            backends.append(launcher.start(model, slots=1))
+    tokens = model.tokenizer.encode(model.tokenizer.spell(text, skip_unknown=True).text)
+    length, totals = min(PIECE, model.architecture.window), np.zeros(3)
+    for start in range(0, len(tokens) - 1, length):
+        piece = tokens[start : start + length + 1]
+        exact, rounded = (_logprobs(backend, piece[:-1]) for backend in backends)
+        truth = np.arange(len(piece) - 1), piece[1:]
+        totals += -exact[truth].sum(), -rounded[truth].sum(), (np.exp(exact) * (exact - rounded)).sum()
+    in_float32, in_int8, divergence = totals / (len(tokens) - 1)
+    figures = (in_float32, in_int8, in_int8 - in_float32, divergence)
+    return [name.rpartition("/")[2], f"{len(tokens) - 1:,}", *(f"{figure:.4f}" for figure in figures)]
+
+
+def _logprobs(backend: Backend, tokens: list[int]) -> np.ndarray:
+    (result,) = backend.advance([Row(slot=0, tokens=tokens, cached=0, first_scored=0, keep_logits=True)])
+    return log_softmax(result.logits, backend.shape.vocabulary_size)
