@@ -12,7 +12,7 @@ from benchmarks.contenders.letterpress import COMPLETION_TOKENS, serving
 from benchmarks.load import repeat, wrk
 from benchmarks.workloads import prompts
 from letterpress.model.backends.base import Row
-from letterpress.model.backends.cpu.products import ABSENT, SET, corner, multiply
+from letterpress.model.backends.cpu.products import ABSENT, FLOAT32, SET, VECTOR_BYTES, Right, corner, multiply
 from letterpress.model.backends.cpu.team import Team, barrier
 from letterpress.model.backends.startup import Launcher
 from letterpress.model.hardware import usable_cores
@@ -99,8 +99,10 @@ def _figures(seconds: int, cache: Path) -> Iterator[tuple[str, str]]:
 @entry_without_gil
 def _multiply_often(left: np.ndarray, right: np.ndarray, out: np.ndarray, times: int) -> None:
     rows, (vectors, depth, _) = len(left), right.shape
+    address, panel_bytes = corner(right, 0, 0)
+    panels = Right(FLOAT32, address, panel_bytes, VECTOR_BYTES, scales=ABSENT, bias=ABSENT, ahead=ABSENT)
     for _ in range(times):
-        multiply(corner(left, 0, 0), corner(right, 0, 0), ABSENT, ABSENT, corner(out, 0, 0), SET, rows, depth, vectors)
+        multiply(corner(left, 0, 0), panels, corner(out, 0, 0), SET, rows, depth, vectors)
 
 
 @entry_without_gil

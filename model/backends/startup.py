@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 
 from letterpress.model.backends.base import Backend, Row
-from letterpress.model.backends.cpu import memory
 from letterpress.model.backends.cpu.backend import KernelBackend
 from letterpress.model.backends.machine_code import load_machine_code
 from letterpress.model.backends.reference import Reference
@@ -115,14 +114,3 @@ def _checked(backend: Backend, tokens: list[int], expected: np.ndarray) -> Backe
             f"from the model's definition, so it will not serve; {remedy}"
         )
     return backend
-
-
-def slot_bytes(shape: Architecture) -> int:
-    return memory.slot_bytes(shape, shape.window)
-
-
-def start_backend(
-    model: Model, kind: BackendChoice, device: Device, slots: int, threads: int, cache_folder: Path
-) -> Backend:
-    with Launcher(kind, device, "float32", threads, cache_folder) as launcher:
-        return launcher.start(model, slots)

@@ -19,6 +19,7 @@ from letterpress.model.native.compiler import inlined
 LANES = 16
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
 INTEGERS = ir.VectorType(ir.IntType(32), LANES)
+HALVES = ir.VectorType(ir.IntType(16), LANES)  # bfloat16, which is the upper half of a float32
 ROUNDER = 1.5 * 2**23  # add it to a float, and the sum's low bits hold that float, rounded to a whole number
 Vector = Any
 
@@ -56,6 +57,10 @@ def emit_splat(builder: Any, number: Any) -> Any:
 
 def emit_fma(builder: Any, left: Any, right: Any, addend: Any) -> Any:
     return call(builder, f"llvm.fmuladd.v{LANES}f32", FLOATS, left, right, addend)
+
+
+def emit_from_bfloat16(builder: Any, halves: Any) -> Any:
+    return builder.bitcast(builder.shl(builder.zext(halves, INTEGERS), INTEGERS([16] * LANES)), FLOATS)
 
 
 def emit_prefetch(builder: Any, pointer: Any, for_writing: bool = False) -> None:
@@ -111,6 +116,16 @@ def _emit_add_to_exponent(builder: Any, number: Any, low_bits: Any) -> Any:
     return builder.bitcast(builder.add(builder.bitcast(number, INTEGERS), exponent), FLOATS)
 
 
+def _emit_round_to_bfloat16(builder: Any, vector: Any) -> Any:
+    bits = builder.add(builder.bitcast(vector, INTEGERS), INTEGERS([1 << 15] * LANES))
+    return builder.bitcast(builder.and_(bits, INTEGERS([-1 << 16] * LANES)), FLOATS)
+
+
+def _element(context: Any, builder: Any, kind: Any, array: Any, element: Any, index: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.gep(builder.bitcast(data, element.as_pointer()), [index])
+
+
 def _pointer(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     array = context.make_array(signature.args[0])(context, builder, values[0])
     if context.enable_boundscheck:
@@ -128,6 +143,7 @@ minimum = _operation(lambda builder, a, b: builder.select(builder.fcmp_ordered("
 magnitude = _operation(lambda builder, a: call(builder, f"llvm.fabs.v{LANES}f32", FLOATS, a))
 # where_less(a, b, then, otherwise)
 where_less = _operation(lambda builder, a, b, c, d: builder.select(builder.fcmp_ordered("<", a, b), c, d))
+round_to_bfloat16 = _operation(_emit_round_to_bfloat16)
 swap_pairs = _operation(lambda builder, a: _emit_swap(builder, a, 1))
 lane_sum = _fold(lambda builder, a, b: builder.fadd(a, b))
 lane_maximum = _fold(_emit_maximum)
@@ -168,19 +184,38 @@ def store(typer: Any, floats: Any, at: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def copy_to_column(typer: Any, panel: Any, at: Any, floats: Any, start: Any) -> Any:
-    """panel.flat[at :: 16][:16] = floats[start : start + 16], one by one: a scatter instruction is far slower."""
+def store_bfloat16(typer: Any, words: Any, at: Any, vector: Any) -> Any:
+    """The upper half of each float, to the 16 halves of words from the `at`-th on."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        target, source = (
-            builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
-            for kind, array, offset in ((panel, *values[:2]), (floats, *values[2:]))
-        )
-        for lane in range(LANES):
-            number = builder.load(builder.gep(source, [values[1].type(lane)]))
-            builder.store(number, builder.gep(target, [values[1].type(lane * LANES)]))
+        halves = builder.trunc(builder.lshr(builder.bitcast(values[2], INTEGERS), INTEGERS([16] * LANES)), HALVES)
+        target = _element(context, builder, words, values[0], HALVES.element, values[1])
+        builder.store(halves, builder.bitcast(target, HALVES.as_pointer()), align=4)
 
-    return types.void(panel, types.intp, floats, types.intp), generate
+    return types.void(words, types.intp, VECTOR), generate
+
+
+def _column_copier(element: Any) -> Any:
+    """panel.flat[at :: 16][:16] = floats[start : start + 16], where the panel holds each float's upper `element`.
+
+    One by one, because a scatter instruction is far slower.
+    """
+    parts = 32 // element.width
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        panel, at, floats, start = values
+        target = _element(context, builder, signature.args[0], panel, element, at)
+        source = _element(context, builder, signature.args[2], floats, element, builder.mul(start, start.type(parts)))
+        for lane in range(LANES):
+            number = builder.load(builder.gep(source, [at.type((lane + 1) * parts - 1)]))  # little-endian
+            builder.store(number, builder.gep(target, [at.type(lane * LANES)]))
+
+    return intrinsic(
+        lambda typer, panel, at, floats, start: (types.void(panel, types.intp, floats, types.intp), generate)
+    )
+
+
+copy_to_column, copy_to_bfloat16_column = _column_copier(INTEGERS.element), _column_copier(HALVES.element)
 
 
 @intrinsic

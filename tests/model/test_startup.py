@@ -130,11 +130,11 @@ def test_a_dropped_backend_frees_its_memory(odd_folder):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
-@pytest.mark.parametrize("kind", ["kernel", "torch"])
+@pytest.mark.parametrize(("kind", "precision"), [("kernel", "float32"), ("kernel", "int8"), ("torch", "float32")])
 @pytest.mark.parametrize("positions", [60, 250])
-def test_kv_bytes_are_resident_bytes(tmp_path, kind, positions):
+def test_kv_bytes_are_resident_bytes(tmp_path, kind, precision, positions):
     folder = random_model(tmp_path / "model", window=1000, heads=8, kv_heads=4, head_size=64, blocks=4)
-    backend = start(folder, (kind, "cpu"))
+    backend = start(folder, (kind, "cpu"), precision=precision)
     backend.advance([Row(0, text(positions), cached=0, first_scored=positions)])
     empty, slots = resident_bytes(), np.arange(1, backend.slots)
     for slot in slots:

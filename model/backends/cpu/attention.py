@@ -4,7 +4,7 @@ import numpy as np
 
 from letterpress.model.backends.cpu.layers import Record, linear_columns
 from letterpress.model.backends.cpu.memory import KEY, QUERY, VALUE, KVCache, Scratch
-from letterpress.model.backends.cpu.products import ABSENT, SET, corner, multiply
+from letterpress.model.backends.cpu.products import ABSENT, BFLOAT16, FLOAT32, SET, Right, corner, multiply
 from letterpress.model.backends.cpu.team import Portion, my_slice
 from letterpress.model.backends.cpu.tiles import TILE_ROWS
 from letterpress.model.backends.cpu.weights import Heads, Weights
@@ -12,6 +12,7 @@ from letterpress.model.backends.passes import Batch, Work
 from letterpress.model.native.compiler import compiled, inlined
 from letterpress.model.native.vectors import (
     LANES,
+    copy_to_bfloat16_column,
     copy_to_column,
     exp2,
     fma,
@@ -21,8 +22,10 @@ from letterpress.model.native.vectors import (
     load_up_to,
     magnitude,
     maximum,
+    round_to_bfloat16,
     splat,
     store,
+    store_bfloat16,
     swap_pairs,
     where_less,
     will_write,
@@ -68,22 +71,44 @@ def remember(projected: np.ndarray, cache: KVCache, block: int, batch: Batch, mi
     A value that overflowed is stored as 0, and its key as NaN. A key reaches only the positions that may see it,
     but a value is multiplied by 0 for the others, and a NaN there would spoil a prefix that other texts reuse.
     """
-    heads, _, head_floats, _ = cache.keys.shape[2:]
+    heads, _, head_floats, words = cache.keys.shape[2:]
     first_head, last_head = my_slice(heads, mine)
     for line in range(mine.first, mine.last):
-        place, key, value = batch.positions[line], projected[KEY, line], projected[VALUE, line]
+        key, value = projected[KEY, line], projected[VALUE, line]
         for at in range(first_head * head_floats, last_head * head_floats, LANES):
-            store(key, at, fma(load(value, at), 0, load(key, at)))
-        keys, values = cache.keys[place.slot, block], cache.values[place.slot, block]
-        panel, lane = divmod(place.position, LANES)
-        for head in range(first_head, last_head):
+            keys, values = load(key, at), load(value, at)
+            if words < LANES:
+                keys, values = round_to_bfloat16(keys), round_to_bfloat16(values)
+            store(key, at, fma(values, 0, keys))
+            store(value, at, where_less(magnitude(values), np.inf, values, 0))
+    for head in range(first_head, last_head):
+        for line in range(mine.first, mine.last):
+            place, key, value = batch.positions[line], projected[KEY, line], projected[VALUE, line]
+            if line + 1 < mine.last:
+                _expect_write(cache, block, head, place, batch.positions[line + 1])
+            panel, lane = divmod(place.position, LANES)
+            key_panel = cache.keys[place.slot, block, head, panel]
+            value_row = cache.values[place.slot, block, head, place.position]
             for at in range(0, head_floats, LANES):
-                key_panel, value_panel = keys[head, panel], values[head, at // LANES]
-                copy_to_column(key_panel, at * LANES + lane, key, head * head_floats + at)
-                numbers = load(value, head * head_floats + at)
-                store(value_panel, place.position * LANES, where_less(magnitude(numbers), np.inf, numbers, 0))
-                will_write(key_panel, (head_floats + at + lane) * LANES)
-                will_write(value_panel, (place.position + LANES) * LANES)
+                column = head * head_floats + at
+                if words < LANES:
+                    copy_to_bfloat16_column(key_panel, at * LANES + lane, key, column)
+                    store_bfloat16(value_row, at, load(value, column))
+                else:
+                    copy_to_column(key_panel, at * LANES + lane, key, column)
+                    store(value_row, at, load(value, column))
+
+
+@inlined
+def _expect_write(cache: KVCache, block: int, head: int, place: Record, following: Record) -> None:
+    """Writing a key touches every line of its panel, so those of another panel are asked for early."""
+    if following.slot != place.slot or following.position % LANES == 0:
+        panel = cache.keys[following.slot, block, head, following.position // LANES]
+        for at in range(0, panel.size, LANES):
+            will_write(panel, at)
+    row = cache.values[following.slot, block, head, following.position]
+    for at in range(0, len(row), LANES):
+        will_write(row, at)
 
 
 @compiled
@@ -102,17 +127,13 @@ def attend(
                 rows += 1
             seen = place.position + rows  # by the tile's last row; the others give the extra positions no weight
             vectors = (seen + LANES - 1) // LANES
-            keys = corner(cache.keys[place.slot, block, key_head], 0, 0)
-            values = corner(cache.values[place.slot, block, key_head], 0, 0)
+            following = batch.positions[min(line + rows, mine.last - 1)]
+            keys, values = _cached_matrices(cache, block, key_head, place.slot, following.slot)
 
-            query, tile, mixed = (
-                corner(queries, line, column),
-                corner(scores, 0, 0),
-                corner(scratch.mixed, line, column),
-            )
-            multiply(query, keys, ABSENT, ABSENT, tile, SET, rows, heads.size, vectors)
+            tile = corner(scores, 0, 0)
+            multiply(corner(queries, line, column), keys, tile, SET, rows, heads.size, vectors)
             _softmax(scores, rows, place.position + 1, vectors, scales)
-            multiply(tile, values, ABSENT, ABSENT, mixed, SET, rows, seen, heads.vectors)
+            multiply(tile, values, corner(scratch.mixed, line, column), SET, rows, seen, heads.vectors)
             for row in range(rows):
                 for at in range(column, column + heads.vectors * LANES, LANES):
                     store(scratch.mixed[line + row], at, load(scratch.mixed[line + row], at) * scales[row])
@@ -122,6 +143,21 @@ def attend(
                     for key in range(seen):
                         work.trace.attention[block, head, place.position + row, key] = scores[row, key] * scales[row]
             line += rows
+
+
+@inlined
+def _cached_matrices(cache: KVCache, block: int, head: int, slot: int, next_slot: int) -> tuple[Right, Right]:
+    """A head's keys and values. Many texts outgrow the CPU's cache, so then each matrix fetches the next one."""
+    kind = FLOAT32 if cache.keys.shape[5] == LANES else BFLOAT16
+    keys, values = corner(cache.keys[slot, block], head, 0)[0], corner(cache.values[slot, block], head, 0)[0]
+    after_keys = after_values = ABSENT
+    if next_slot != slot:
+        after_keys, after_values = values, corner(cache.keys[next_slot, block], head, 0)[0]
+    panel_bytes, vector_bytes, position_bytes = cache.keys.strides[3], cache.keys.strides[4], cache.values.strides[3]
+    return (
+        Right(kind, keys, panel_bytes, step_bytes=vector_bytes, scales=ABSENT, bias=ABSENT, ahead=after_keys),
+        Right(kind, values, vector_bytes, step_bytes=position_bytes, scales=ABSENT, bias=ABSENT, ahead=after_values),
+    )
 
 
 @inlined

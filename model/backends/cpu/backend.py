@@ -9,7 +9,7 @@ import numpy as np
 from letterpress.model.backends.base import PASS_OVERHEAD, Backend, Result, Row
 from letterpress.model.backends.cpu.forward import run
 from letterpress.model.backends.cpu.helpers import HELPERS, Task
-from letterpress.model.backends.cpu.memory import KVCache, Scratch, slot_bytes
+from letterpress.model.backends.cpu.memory import KVCache, Scratch
 from letterpress.model.backends.cpu.packing import pack_weights
 from letterpress.model.backends.cpu.products import tiled_product
 from letterpress.model.backends.cpu.team import Team
@@ -41,7 +41,7 @@ class KernelBackend(Backend):
         self._members = min(threads, LARGEST_TEAM) if self.workers > 1 else threads
         self._arena = Arena(self._weight_bytes * 5 // 4)  # with room for padding and tables
         self._weights = pack_weights(shape, tensors, precision, self._arena)
-        self._cache, self._packer = KVCache.of(shape, slots), Packer(shape)
+        self._cache, self._packer = KVCache.of(shape, slots, precision), Packer(shape)
         self._spaces = [
             (Batch.holding(PASS_CAPACITY), Scratch.of(shape, PASS_CAPACITY, self._members), Team.of(1)[0])
             for _ in range(self.workers)
@@ -80,7 +80,7 @@ class KernelBackend(Backend):
         self._cache.copy(source, target, count)
 
     def kv_bytes(self, positions: int) -> int:
-        return slot_bytes(self.shape, positions)
+        return self._cache.slot_bytes(positions)
 
     def clear(self, slot: int) -> None:
         self._cache.clear(slot)

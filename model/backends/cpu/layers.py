@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from letterpress.model.backends.cpu.int8 import WORD_CHANNELS, ZERO, round_rows
-from letterpress.model.backends.cpu.products import VECTOR_BYTES, corner, multiply
+from letterpress.model.backends.cpu.products import ABSENT, FLOAT32, INT8, VECTOR_BYTES, Right, corner, multiply
 from letterpress.model.backends.cpu.team import Portion, my_slice
+from letterpress.model.backends.cpu.tiles import WIDEST_TILE
 from letterpress.model.backends.cpu.weights import GELU, GELU_TANH, LAYER_NORM, NO_NORM, RELU
 from letterpress.model.backends.passes import Batch
 from letterpress.model.native.addresses import array_in
@@ -118,13 +119,21 @@ def linear_columns(
     last: int,
 ) -> None:
     """The output vectors `first` to `last` of a linear layer. `rounded` is scratch, for a layer in int8."""
-    left, scales = corner(inputs, mine.first, 0), layer.scales.address
-    if scales:
+    left, kind, step_bytes = corner(inputs, mine.first, 0), FLOAT32, VECTOR_BYTES
+    if layer.scales.length:
         round_rows(inputs, mine.first, mine.last, layer.depth, rounded)
-        left, scales = corner(rounded, mine.first, 0), scales + first * VECTOR_BYTES
-    right = layer.panels.address + first * layer.panel_bytes, layer.panel_bytes
-    bias, target = layer.bias.address + first * VECTOR_BYTES, corner(out, mine.first, first * LANES)
-    multiply(left, right, scales, bias, target, add, mine.last - mine.first, layer.depth, last - first)
+        left, kind, step_bytes = corner(rounded, mine.first, 0), INT8, LANES * WORD_CHANNELS
+    rows, panels = mine.last - mine.first, layer.panels.address + first * layer.panel_bytes
+    right = Right(
+        kind=kind,
+        address=panels,
+        panel_bytes=layer.panel_bytes,
+        step_bytes=step_bytes,
+        scales=layer.scales.address + first * VECTOR_BYTES,
+        bias=layer.bias.address + first * VECTOR_BYTES,
+        ahead=panels + WIDEST_TILE * layer.panel_bytes if rows >= layer.rows_to_prefetch else ABSENT,
+    )
+    multiply(left, right, corner(out, mine.first, first * LANES), add, rows, layer.depth, last - first)
 
 
 @compiled

@@ -1,5 +1,6 @@
 """What the kernel writes to: the KV cache and the scratch space. Neither takes memory until it is used."""
 
+import math
 import mmap
 from typing import NamedTuple
 
@@ -7,52 +8,47 @@ import numpy as np
 
 from letterpress.model.backends.cpu.int8 import rounded_row_words
 from letterpress.model.backends.cpu.tiles import TILE_ROWS
-from letterpress.model.config import Architecture
+from letterpress.model.config import Architecture, Precision
 from letterpress.model.native.compiler import constant
 from letterpress.model.native.pages import give_back, untouched_zeros
 from letterpress.model.native.vectors import LANES, padded
 
 QUERY, KEY, VALUE = map(constant, range(3))
-PAGE_POSITIONS = mmap.PAGESIZE // (4 * LANES)  # in one page of a panel of values
+WORDS = {"float32": LANES, "int8": LANES // 2}  # for a vector of keys or values; with int8 weights they are bfloat16
 
 
 class KVCache(NamedTuple):
-    """Both are the right sides of products, in panels."""
+    """Both are the right sides of products. A head's keys and values each fill their memory from its start."""
 
-    keys: np.ndarray  # [slot, block, head, window / 16, head_size, 16]
-    values: np.ndarray  # [slot, block, head, head_size / 16, window, 16]
+    keys: np.ndarray  # [slot, block, head, window / 16, head_size, the words of 16 positions]
+    values: np.ndarray  # [slot, block, head, window, the words of a head]
 
     @classmethod
-    def of(cls, shape: Architecture, slots: int) -> "KVCache":
-        heads, head_floats, window = (slots, shape.blocks, shape.kv_heads), padded(shape.head_size), _room(shape)
+    def of(cls, shape: Architecture, slots: int, precision: Precision) -> "KVCache":
+        heads, head_floats, words = (slots, shape.blocks, shape.kv_heads), padded(shape.head_size), WORDS[precision]
+        window, value_words = padded(shape.window), head_floats // LANES * words
+        if 4 * window * value_words > mmap.PAGESIZE:  # then each head starts on a page of its own
+            window += -window % max(LANES, mmap.PAGESIZE // math.gcd(4 * value_words, mmap.PAGESIZE))
         return cls(
-            keys=untouched_zeros(*heads, window // LANES, head_floats, LANES),
-            values=untouched_zeros(*heads, head_floats // LANES, window, LANES),
+            keys=untouched_zeros(*heads, window // LANES, head_floats, words),
+            values=untouched_zeros(*heads, window, value_words),
         )
+
+    def slot_bytes(self, positions: int) -> int:
+        """The pages of a slot that so many positions touch."""
+        _, blocks, heads, _, _ = self.values.shape
+        head = self.values[0, 0, 0]
+        written = head[: padded(positions)].nbytes
+        return 2 * blocks * heads * min(written + -written % mmap.PAGESIZE, head.nbytes)
 
     def copy(self, source: int, target: int, count: int) -> None:
         panels = padded(count) // LANES
         self.keys[target, :, :, :panels] = self.keys[source, :, :, :panels]
-        self.values[target, :, :, :, :count] = self.values[source, :, :, :, :count]
+        self.values[target, :, :, :count] = self.values[source, :, :, :count]
 
     def clear(self, slot: int) -> None:
         give_back(self.keys[slot])
         give_back(self.values[slot])
-
-
-def slot_bytes(shape: Architecture, positions: int) -> int:
-    """The pages of a slot that so many positions touch."""
-    touched = min(_in_whole_pages(positions), _room(shape))
-    return 2 * 4 * shape.blocks * shape.kv_heads * padded(shape.head_size) * touched
-
-
-def _room(shape: Architecture) -> int:
-    """The positions that a slot has room for. Past one page, each panel starts on a page of its own."""
-    return _in_whole_pages(shape.window) if shape.window > PAGE_POSITIONS else padded(shape.window)
-
-
-def _in_whole_pages(positions: int) -> int:
-    return -(-positions // PAGE_POSITIONS) * PAGE_POSITIONS
 
 
 class Scratch(NamedTuple):

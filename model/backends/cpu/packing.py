@@ -13,6 +13,7 @@ from letterpress.model.native.vectors import LANES, padded
 from letterpress.model.sampling.distribution import LOG2_E
 
 LARGEST_TABLES = 1 << 21  # floats
+CACHED_BYTES = 24_000_000  # of weights, that a level 3 cache can be expected to keep
 ROWS_AT_ONCE = 16 * LANES  # of a matrix, so that temporary arrays stay small
 
 Layer = tuple[np.ndarray, np.ndarray]  # a weight and its bias
@@ -44,6 +45,8 @@ class _WeightPacker:
         self, shape: Architecture, tensors: Mapping[str, np.ndarray], precision: Precision, arena: Arena
     ) -> None:
         self._shape, self._tensors, self._in_int8, self._arena = shape, tensors, precision == "int8", arena
+        # For a row or two the CPU fetches ahead well enough itself, but not int8's short panels from main memory.
+        self._rows_to_prefetch = 1 if self._in_int8 and shape.parameters > CACHED_BYTES else 3
 
     def pack_ends(self, ends: np.void) -> None:
         shape = self._shape
@@ -174,6 +177,7 @@ class _WeightPacker:
                 rows, scales[first : first + len(rows)] = int8.quantise(rows)
             _to_panels(rows, panels[first // LANES :][: len(rows) // LANES])
         record["vectors"], record["depth"], record["panel_bytes"] = len(panels), depth, panels[0].nbytes
+        record["rows_to_prefetch"] = self._rows_to_prefetch
         record["panels"], record["bias"] = span_of(panels), span_of(self._keep(bias))
         if self._in_int8:
             record["scales"] = span_of(self._keep(scales))

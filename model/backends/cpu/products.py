@@ -4,9 +4,12 @@ Every output is summed in depth order. So its bits do not depend on the tile tha
 the batch or on the thread.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from letterpress.model.backends.cpu.tiles import SUMS, TILE_ROWS, float32_tile, int8_tile
+from letterpress.model.backends.cpu.int8 import WORD_CHANNELS
+from letterpress.model.backends.cpu.tiles import SUMS, TILE_ROWS, bfloat16_tile, float32_tile, int8_tile
 from letterpress.model.native.compiler import Linked, constant, inlined
 from letterpress.model.native.vectors import LANES
 
@@ -14,8 +17,21 @@ VECTOR_BYTES = 4 * LANES
 WIDEST_FULL_TILE = SUMS // TILE_ROWS
 SET, ADD = constant(False), constant(True)
 ABSENT = constant(0)  # in place of an address
+FLOAT32, BFLOAT16, INT8 = map(constant, range(3))
 
-Corner = tuple[int, int]  # a matrix within an array: its address, and the bytes from one row or panel to the next
+Corner = tuple[int, int]  # a matrix within an array: its address, and the bytes from one row to the next
+
+
+class Right(NamedTuple):
+    """The right side of a product, in panels of 16 outputs."""
+
+    kind: int  # FLOAT32, BFLOAT16 or INT8; with INT8, the left side comes from `int8.round_rows`
+    address: int
+    panel_bytes: int  # from one panel to the next
+    step_bytes: int  # from one step of depth to the next
+    scales: int  # their address, with INT8
+    bias: int  # its address; without INT8 it may be ABSENT
+    ahead: int  # the address of what is read next, which is fetched meanwhile; or ABSENT
 
 
 @inlined
@@ -23,25 +39,17 @@ def corner(array: np.ndarray, row: int, column: int) -> Corner:
     return np.intp(array.ctypes.data) + row * array.strides[0] + 4 * column, array.strides[0]  # type: ignore[return-value]
 
 
-@inlined
-def multiply(
-    left: Corner, right: Corner, scales: int, bias: int, out: Corner, add: bool, rows: int, depth: int, vectors: int
-) -> None:
-    """out[rows, 16 * vectors] = (or +=) bias + left[rows, depth] @ right[vectors, depth, 16].
-
-    `scales` and `bias` are addresses. With scales, both sides are in int8. Without, the bias may be ABSENT too.
-    """
-    _call_product(left[0], left[1], right[0], right[1], scales, bias, out[0], out[1], add, rows, depth, vectors)
-
-
 @Linked
 def tiled_product(
     left: int,
     left_stride: int,
+    kind: int,
     right: int,
-    right_stride: int,
+    panel_bytes: int,
+    step_bytes: int,
     scales: int,
     bias: int,
+    ahead: int,
     out: int,
     out_stride: int,
     add: int,
@@ -49,36 +57,63 @@ def tiled_product(
     depth: int,
     vectors: int,
 ) -> None:
+    """`multiply`, with its arguments spelt out."""
     tiles = (rows + TILE_ROWS - 1) // TILE_ROWS
     widest = 4 if 4 * rows <= SUMS else 2 if 2 * rows <= SUMS else 1
     widest = max(widest, WIDEST_FULL_TILE)
+    steps = depth // WORD_CHANNELS if kind == INT8 else depth
     vector = 0
-    while vector < vectors:
+    while vector < vectors and tiles:
         width = min(widest, 4 if vectors - vector >= 4 else 2 if vectors - vector >= 2 else 1)
-        panels, skipped = right + vector * right_stride, vector * VECTOR_BYTES
-        row = 0
-        for tile in range(tiles):
+        # While these panels serve one tile after another, as many bytes are fetched at an even pace.
+        pace = (width * min(step_bytes, panel_bytes) + tiles - 1) // tiles if ahead else 0
+        skipped, row = vector * VECTOR_BYTES, 0
+        for _ in range(tiles):
             height = min(TILE_ROWS, rows - row)
             if TILE_ROWS < rows - row < TILE_ROWS + 3:
                 height = 4  # two middling tiles are faster than a full one and a sliver
-            # While these panels serve one tile after another, the next ones are on their way from memory.
-            ahead = panels + (width + min(2 * tile, width - 1)) * right_stride
             operands = (
                 depth,
                 (left + row * left_stride, left_stride),
-                (panels, right_stride),
+                (right + vector * panel_bytes, panel_bytes),
+                step_bytes,
                 scales + skipped,
                 bias + skipped if bias else ABSENT,
                 (out + row * out_stride + skipped, out_stride),
                 add != 0,
-                (ahead, right_stride),
+                (ahead, pace),
             )
-            if scales:
+            if kind == INT8:
                 int8_tile(height, width, operands)
+            elif kind == BFLOAT16:
+                bfloat16_tile(height, width, operands)
             else:
                 float32_tile(height, width, operands)
-            row += height
+            row, ahead = row + height, ahead + pace * steps
         vector += width
 
 
-_call_product = tiled_product.call
+_call_tiled_product = tiled_product.call
+
+
+@inlined
+def multiply(left: Corner, right: Right, out: Corner, add: bool, rows: int, depth: int, vectors: int) -> None:
+    """out[rows, 16 * vectors] = (or +=) bias + left[rows, depth] @ right[depth, 16 * vectors]"""
+    kind, address, panel_bytes, step_bytes, scales, bias, ahead = right
+    _call_tiled_product(
+        left[0],
+        left[1],
+        kind,
+        address,
+        panel_bytes,
+        step_bytes,
+        scales,
+        bias,
+        ahead,
+        out[0],
+        out[1],
+        add,
+        rows,
+        depth,
+        vectors,
+    )

@@ -1,6 +1,7 @@
 """A product's innermost loops, written as LLVM code: a few rows by a few vectors, with their sums in registers."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -10,33 +11,49 @@ from numba.extending import intrinsic
 
 from letterpress.model.backends.cpu import int8
 from letterpress.model.native.compiler import CPU_FEATURES
-from letterpress.model.native.vectors import FLOATS, INTEGERS, emit_fma, emit_prefetch, emit_splat
+from letterpress.model.native.pages import CACHE_LINE
+from letterpress.model.native.vectors import (
+    FLOATS,
+    HALVES,
+    INTEGERS,
+    emit_fma,
+    emit_from_bfloat16,
+    emit_prefetch,
+    emit_splat,
+)
 
 SUMS = 24 if "+avx512f" in CPU_FEATURES else 6  # the vectors that fit in registers: 6 with AVX2 or NEON
 TILE_ROWS = 6
 TILE_VECTORS = (4, 2, 1)
+WIDEST_TILE = max(TILE_VECTORS)
 FLOAT, WORD, NUMBER = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 
 
 class _Tile:
-    """Emits the loop for one size of tile. The operands are those of `products.multiply`, as LLVM values."""
+    """Emits the loop for one size of tile. The operands are those of `products.tiled_product`, as LLVM values."""
 
     def __init__(self, builder: Any, rows: int, vectors: int, operands: list[Any]) -> None:
         self.builder, self.rows, self.vectors = builder, rows, vectors
-        self.depth, self.left, self.right, self.scales, self.bias, self.out, self.add, self.ahead = operands
+        self.depth, self.left, self.right, self.step_bytes, self.scales, self.bias = operands[:6]
+        self.out, self.add, self.ahead = operands[6:]
         self.cells = [(row, vector) for row in range(rows) for vector in range(vectors)]
         self.sums = self._variables(FLOATS)
 
     def in_float32(self) -> None:
+        self._in_floats(lambda step: self._columns(FLOATS, step))
+
+    def in_bfloat16(self) -> None:
+        self._in_floats(lambda step: [emit_from_bfloat16(self.builder, each) for each in self._columns(HALVES, step)])
+
+    def _in_floats(self, columns: Callable[[Any], list[Any]]) -> None:
         """One chain of multiply-adds for each output, which starts from its bias."""
         builder = self.builder
         with builder.if_then(builder.icmp_unsigned("!=", self.bias, NUMBER(0))):
             for row, vector in self.cells:
                 builder.store(self._read(self.bias, FLOATS, NUMBER(vector)), self.sums[row, vector])
-        with cgutils.for_range(builder, self.depth) as step:
-            columns = [self._read(panel, FLOATS, step.index) for panel in self._lines(self.right, self.vectors)]
-            self._accumulate(self.sums, columns, FLOAT, step.index, emit_fma)
-            self._prefetch(FLOATS, step.index)
+        with _loop(builder, NUMBER(0), self.depth) as step:
+            self._accumulate(self.sums, columns(step), FLOAT, step, emit_fma)
+            self._prefetch(step)
         self._finish()
 
     def in_int8(self) -> None:
@@ -51,19 +68,18 @@ class _Tile:
 
         for row, vector in self.cells:
             builder.store(after_words(row, groups), self.sums[row, vector])
-        with cgutils.for_range(builder, groups) as group:
+        with _loop(builder, NUMBER(0), groups) as group:
             integers = self._variables(INTEGERS)
-            first = builder.mul(group.index, group_words)
+            first = builder.mul(group, group_words)
             last = builder.add(first, group_words)
             last = builder.select(builder.icmp_signed("<", last, words), last, words)
-            with cgutils.for_range(builder, last, start=first) as step:
-                panels = self._lines(self.right, self.vectors)
-                columns = [int8.emit_widen(builder, self._read(panel, int8.WEIGHTS, step.index)) for panel in panels]
-                self._accumulate(integers, columns, WORD, step.index, int8.emit_dot)
-                self._prefetch(int8.WEIGHTS, step.index)
+            with _loop(builder, first, last) as step:
+                columns = [int8.emit_widen(builder, each) for each in self._columns(int8.WEIGHTS, step)]
+                self._accumulate(integers, columns, WORD, step, int8.emit_dot)
+                self._prefetch(step)
             for row, vector in self.cells:
                 exact = builder.sitofp(builder.load(integers[row, vector]), FLOATS)
-                self._update(self.sums[row, vector], emit_fma, exact, after_words(row, group.index))
+                self._update(self.sums[row, vector], emit_fma, exact, after_words(row, group))
         for row, vector in self.cells:
             scale, bias = (self._read(address, FLOATS, NUMBER(vector)) for address in (self.scales, self.bias))
             builder.store(emit_fma(builder, builder.load(self.sums[row, vector]), scale, bias), self.sums[row, vector])
@@ -75,10 +91,21 @@ class _Tile:
             for vector, column in enumerate(columns):
                 self._update(sums[row, vector], emit, column, factor)
 
-    def _prefetch(self, element: Any, step: Any) -> None:
-        if self.rows > 2:
-            for panel in self._lines(self.ahead, min(self.vectors, 2)):
-                emit_prefetch(self.builder, self._pointer(panel, element, step))
+    def _columns(self, element: Any, step: Any) -> list[Any]:
+        offset = self.builder.mul(step, self.step_bytes)
+        panels = self._lines(self.right, self.vectors)
+        return [self._read(self.builder.add(panel, offset), element, NUMBER(0)) for panel in panels]
+
+    def _prefetch(self, step: Any) -> None:
+        """`pace` bytes a step, which is at most a cache line for each vector."""
+        builder = self.builder
+        address, pace = cgutils.unpack_tuple(builder, self.ahead)
+        address = builder.add(address, builder.mul(step, pace))
+        with contextlib.ExitStack() as conditions:
+            for line in range(self.vectors):
+                if line != 3:  # the fourth goes with the third
+                    conditions.enter_context(builder.if_then(builder.icmp_signed(">", pace, NUMBER(line * CACHE_LINE))))
+                emit_prefetch(builder, self._pointer(address, FLOATS, NUMBER(line)))
 
     def _finish(self) -> None:
         builder, rows = self.builder, self._lines(self.out, self.rows)
@@ -110,6 +137,19 @@ class _Tile:
         return self.builder.load(self._pointer(address, element, index), align=4)
 
 
+@contextlib.contextmanager
+def _loop(builder: Any, first: Any, last: Any) -> Iterator[Any]:
+    """One that LLVM leaves as it is. A tile is unrolled already, and copies of it take seconds to compile."""
+    with cgutils.for_range(builder, last, start=first) as loop:
+        yield loop.index
+        end_of_body = builder.block
+    module = builder.module
+    hints = [module.add_metadata([f"llvm.loop.{step}.disable"]) for step in ("unroll", "unswitch.nontrivial")]
+    identity = ir.MDValue(module, hints, name=str(len(module.metadata)))
+    identity.operands = (identity, *hints)  # LLVM wants a loop's metadata to begin with itself
+    end_of_body.terminator.set_metadata("llvm.loop", identity)
+
+
 def _tile_of_any_size(emit: Callable[[_Tile], None]) -> Any:
     """An intrinsic that jumps to the unrolled loop for `height` rows by `width` vectors."""
 
@@ -131,4 +171,5 @@ def _tile_of_any_size(emit: Callable[[_Tile], None]) -> Any:
 
 
 float32_tile = _tile_of_any_size(_Tile.in_float32)
+bfloat16_tile = _tile_of_any_size(_Tile.in_bfloat16)
 int8_tile = _tile_of_any_size(_Tile.in_int8)

@@ -22,6 +22,7 @@ LINEAR = np.dtype(
         ("vectors", "i8"),  # of outputs
         ("depth", "i8"),  # inputs
         ("panel_bytes", "i8"),
+        ("rows_to_prefetch", "i8"),  # from so many rows on, fetching the weights ahead pays
         ("panels", SPAN),  # float32 [vectors, depth, 16], or uint8 [vectors, words, 16, channels of a word]
         ("scales", SPAN),  # of each output, in int8 only
         ("bias", SPAN),
