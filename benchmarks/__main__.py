@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from benchmarks import int8_loss, latency, letter_loss, load_tests, report, training
+from benchmarks import family, int8_loss, latency, letter_loss, load_tests, pressure, report, training
 from benchmarks.comparison import compare
 from benchmarks.workloads import PAGE, SUITES, Suite
 from letterpress.model.errors import LetterpressError
@@ -16,6 +16,9 @@ FIGURES = {
     "overload": load_tests.overload,
     "training": training.figures,
     "soak": load_tests.soak,
+    "pressure": pressure.default_model,
+    "pressure-gpt2": pressure.large_model,
+    "family": family.figures,
     "letters": letter_loss.bits_per_letter,
 }
 

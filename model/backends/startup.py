@@ -114,3 +114,10 @@ def _checked(backend: Backend, tokens: list[int], expected: np.ndarray) -> Backe
             f"from the model's definition, so it will not serve; {remedy}"
         )
     return backend
+
+
+def start_backend(
+    model: Model, kind: BackendChoice, device: Device, slots: int, threads: int, cache_folder: Path
+) -> Backend:
+    with Launcher(kind, device, "float32", threads, cache_folder) as launcher:
+        return launcher.start(model, slots)
