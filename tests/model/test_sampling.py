@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from letterpress.model.backends.base import Row
-from letterpress.model.backends.startup import start_backend
+from letterpress.model.backends.startup import Launcher
 from letterpress.model.sampling.distribution import log_softmax, token_mask
 from letterpress.model.sampling.generator import pick
 from letterpress.model.sampling.sampler import Sampler, Sampling, draw_one
@@ -30,7 +30,8 @@ def draw(scores, seed=0, context=(), **settings):
 
 
 def start(model, kind):
-    return start_backend(model, kind, "cpu", 4, 1, Settings().cache_dir)
+    with Launcher(kind, "cpu", "float32", 1, Settings().cache_dir) as launcher:
+        return launcher.start(model, 4)
 
 
 @pytest.fixture(scope="module", params=["kernel", "torch"])

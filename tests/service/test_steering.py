@@ -7,8 +7,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-import openai
-import pydantic
 import pytest
 
 import letterpress as library
@@ -17,6 +15,7 @@ from letterpress.model.storage.folder import read_model, write_model
 from letterpress.model.storage.known_lines import KnownLines
 from tests.harness import letterpress, random_model, serving, wait_until
 from tests.service.test_gpt2 import folder, tiny  # noqa: F401
+from tests.test_docs import blocks
 
 STEERED = {
     "pattern": "[a-z ]{30}[.!]",
@@ -207,26 +206,13 @@ def test_heal_finishes_the_prompts_last_token(tiny, prompt):  # noqa: F811
     assert tiny.refusal("/v1/completions", 400, **body, logprobs=1)["param"] == "heal"
 
 
-class Pet(pydantic.BaseModel):
-    name: str
-    age: int = pydantic.Field(ge=0, le=30)
-    tricks: list[str]
-    owner: str | None
-
-
-def assert_clients_get_instances(client, **options):
-    from langchain_openai import ChatOpenAI
-
-    question, base_url = "Describe a dog named Rex, who is 3, as JSON.", f"{client.url}/v1"
-    sdk, messages = openai.OpenAI(base_url=base_url, api_key="none"), [{"role": "user", "content": question}]
-    reply = sdk.chat.completions.parse(model="any", messages=messages, response_format=Pet, seed=1, **options)
-    assert isinstance(reply.choices[0].message.parsed, Pet)
-    free = sdk.chat.completions.create(
-        model="any", messages=messages, response_format={"type": "json_object"}, seed=1, max_tokens=20
+def assert_clients_get_instances(client):
+    exec(blocks("docs/clients.md", "python")[2].replace("http://localhost:8000", client.url), {})
+    messages = [{"role": "user", "content": "Describe a dog as JSON."}]
+    reply = client.ask(
+        "/v1/chat/completions", messages=messages, response_format={"type": "json_object"}, seed=1, max_tokens=20
     )
-    assert isinstance(json.loads(free.choices[0].message.content), dict)
-    chain = ChatOpenAI(base_url=base_url, api_key="none", model="any", seed=2, **options).with_structured_output(Pet)
-    assert isinstance(chain.invoke(question), Pet)
+    assert isinstance(json.loads(reply["choices"][0]["message"]["content"]), dict)
 
 
 def test_even_a_random_model_gives_the_clients_instances(tiny):  # noqa: F811
