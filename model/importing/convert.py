@@ -1,124 +1,171 @@
-"""From a checkpoint to a model: read, recognise, find the vocabulary, decide, check."""
+"""`letterpress import`: read a checkpoint, place its tensors, find its vocabulary, and decide its settings or ask."""
 
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import torch
-
-from letterpress.model.config import Activation, AttentionScale
+from letterpress.model.config import Architecture, SamplerName
 from letterpress.model.errors import LetterpressError
-from letterpress.model.importing import layouts
-from letterpress.model.importing.assembling import Hidden, assemble
-from letterpress.model.importing.deciding import FLAGS, decide, first_guess, lowest_loss, questions
-from letterpress.model.importing.evidence import Evidence
-from letterpress.model.importing.hugging_face.convert import read_hugging_face
-from letterpress.model.importing.hugging_face.files import FolderFiles
-from letterpress.model.importing.reading.checkpoint import read_checkpoint
-from letterpress.model.importing.recognising import Parts, recognise
+from letterpress.model.importing.guessing import layouts
+from letterpress.model.importing.guessing.asking import Undecided, questions_without_corpus
+from letterpress.model.importing.guessing.assembling import assemble
+from letterpress.model.importing.guessing.clues import WINDOW_KEYS, gather_clues, recorded_number
+from letterpress.model.importing.guessing.deciding import (
+    Verdict,
+    decide_by_loss,
+    decide_without_corpus,
+    lowest_loss,
+    narrowed,
+    settings_of,
+    with_implied,
+)
+from letterpress.model.importing.guessing.evidence import Evidence
+from letterpress.model.importing.guessing.fit import check_fit
+from letterpress.model.importing.guessing.search import Options, check_shapes, options_for
+from letterpress.model.importing.guessing.settings import Settings
+from letterpress.model.importing.reading.checkpoint import Records, read_checkpoint
+from letterpress.model.importing.recognising.by_name import recognise
+from letterpress.model.importing.recognising.layers import NotServed, causal_mask_size, is_sinusoidal
+from letterpress.model.importing.recognising.parts import Parts
 from letterpress.model.importing.vocabulary import Reading, readings
-from letterpress.model.storage.folder import Model, is_hugging_faces
+from letterpress.model.storage.known_lines import KnownLines
+from letterpress.model.storage.model import Defaults, Model, Verification
 from letterpress.model.training.corpus import digest, lines_of, read_text
 
-LINES_LEAD = 0.1  # nats a letter, that reading by lines must gain over reading running text
+LINES_LEAD = 0.15  # nats a letter, that reading by lines must gain over reading running text
+SHORTEST_WINDOW = 8  # the corpus is read in rows of this length while the window is not known
 
 
-class Flags(NamedTuple):
-    heads: int | None = None
-    activation: Activation | None = None
-    attention_scale: AttentionScale | None = None
-    lines: bool | None = None
+@dataclass
+class Request:
+    """What the user told us."""
+
+    command: str  # as typed
+    checkpoint: Path
+    corpus: list[Path] = field(default_factory=list)
+    vocab: Path | None = None
+    settings: dict[str, Any] = field(default_factory=dict)  # by field of `Settings`
     window: int | None = None
+    lines: bool | None = None
+    causal: bool | None = None
+    sampler: SamplerName | None = None
 
 
-def convert(path: Path, corpus: list[Path], vocab: Path | None, flags: Flags) -> Model:
+def convert(request: Request, report: Callable[[str], None] = lambda progress: None) -> Model:
     """The model's origin has `decisions`: what was decided, and on what evidence."""
-    if path.is_dir():
-        if not is_hugging_faces(path):
-            raise LetterpressError(f"{path} is a folder; name the checkpoint file in it")
-        if corpus or vocab or flags != Flags():
-            raise LetterpressError("a Hugging Face folder records its vocabulary and settings; give only --out")
-        return read_hugging_face(FolderFiles(path))
+    if request.causal is False:
+        raise NotServed("in a GPT each token sees all the tokens before it, and none after it")
+    checkpoint = read_checkpoint(request.checkpoint)
+    tensors = dict(checkpoint.tensors)
+    parts = recognise(tensors)
+    layout, mask_size = layouts.identify(tensors, parts), causal_mask_size(tensors.values())
+    window = _window(parts, request, recorded_number(checkpoint.records, WINDOW_KEYS) or mask_size)
+    clues = gather_clues(parts, layout, checkpoint.records, request.settings)
+    options = narrowed(options_for(parts), clues)
+    check_shapes(parts, options)
+    candidates = _candidate_readings(request, parts, checkpoint.records, window)
 
-    checkpoint = read_checkpoint(path)
-    parts = recognise({name: torch.from_numpy(tensor) for name, tensor in checkpoint.tensors.items()})
-    layout, window = layouts.identify(parts), _window(parts, checkpoint.records, flags.window)
-    known, reasons = _known(parts, checkpoint.records, flags)
-    asked = questions(parts, layout, known)
-    hidden = first_guess(asked, known)
-    assemble(parts, hidden, len(parts.token_table), window)  # a wrong shape is the first thing to report
+    questions = {} if window else {"window": Verdict(None, "")}
+    if request.corpus:
+        report("Searching for the settings with the lowest loss")
+        evidence, settings = _best_reading(candidates, parts, options, window or SHORTEST_WINDOW)
+        verdicts, reading = decide_by_loss(options, clues, evidence, settings, report), evidence.reading
+        report("Checking the fit")
+        check_fit(evidence, settings_of(verdicts))
+        loss = f"{evidence.loss(settings_of(verdicts), sample=2):.4f} nats a token, on a sample of the corpus"
+    else:
+        verdicts, reading = decide_without_corpus(options, clues), _only_vocabulary(candidates)
+        is_causal = bool(request.causal or mask_size or layout is not layouts.UNKNOWN)
+        questions |= questions_without_corpus(candidates, layout, is_causal)
+        loss = "not measured: no --corpus"
 
-    options = readings(len(parts.token_table), checkpoint.records, corpus, vocab)
-    reading, evidence = _choose_reading(options, parts, hidden, window, flags.lines, layout)
-    if evidence:
-        hidden = lowest_loss(asked, hidden, evidence)
-        evidence.check(hidden)
-    hidden, decided = decide(asked, hidden, layout, evidence)
+    verdicts = with_implied(verdicts, has_torch_norms=f"{parts.block_norms[0].name}.weight" in tensors)
+    questions = {name: verdict for name, verdict in verdicts.items() if verdict.open_options} | questions
+    if questions or window is None:
+        raise Undecided(questions, request.command, has_corpus=bool(request.corpus))
 
-    architecture, tensors = assemble(parts, hidden, len(reading.tokenizer.pieces), window)
-    shape = f"{architecture.blocks} blocks, width {architecture.width}, window {window}"
-    decisions = {
-        "layout": f"{layout.name}; {shape}, {'tied' if architecture.tied else 'untied'} head",
-        **({"weights": checkpoint.note} if checkpoint.note else {}),
-        "vocabulary": reading.source,
-        "reads": "running text"
-        if reading.tokenizer.start is None
-        else "lines; token 0, a newline, starts and ends each",
-        **{field.replace("_", " "): f"{getattr(hidden, field)}, {why}" for field, why in (reasons | decided).items()},
-        "loss": f"{evidence.overall_loss(hidden):.4f} nats a token, on windows from the whole corpus"
-        if evidence
-        else "not measured: no --corpus",
+    tokenizer = reading.tokenizer
+    architecture, ours = assemble(parts, settings_of(verdicts), len(tokenizer.pieces), window)
+    decisions = _decisions(layout, architecture, reading, verdicts) | {"weights": checkpoint.note, "loss": loss}
+    origin: dict[str, Any] = {"decisions": {subject: text for subject, text in decisions.items() if text}}
+    if request.corpus:
+        origin["corpus_sha256"] = digest(read_text(request.corpus))
+    return Model(
+        architecture,
+        tokenizer,
+        ours,
+        origin,
+        defaults=Defaults(sampler=request.sampler or layout.sampler),
+        verification=_verification(request, layout),
+        known_lines=KnownLines.of(lines_of(reading.text)) if request.corpus and tokenizer.reads_lines else None,
+        padding_ids=len(parts.token_table) - len(tokenizer.pieces),
+    )
+
+
+def _window(parts: Parts, request: Request, recorded: float | None) -> int | None:
+    """A learned table is as long as the window. A table of sinusoids is made to be ample."""
+    table, stated = parts.position_table, request.window or recorded
+    if table is None:
+        return int(stated) if stated else None
+    if request.window and request.window > len(table):
+        raise LetterpressError(f"--window is {request.window}, but the position table has only {len(table)} rows")
+    if stated:
+        return min(int(stated), len(table))
+    return None if is_sinusoidal(table) else len(table)
+
+
+def _candidate_readings(request: Request, parts: Parts, records: Records, window: int | None) -> list[Reading]:
+    found = readings(len(parts.token_table), records, request.corpus, request.vocab, request.checkpoint.parent)
+    found = [reading for reading in found if request.lines in (None, reading.tokenizer.reads_lines)]
+    if not found:
+        flag = "--lines" if request.lines else "--no-lines"
+        raise LetterpressError(f"the vocabulary does not have the model's size with {flag}")
+
+    def lines_are_too_long(reading: Reading) -> bool:
+        """A model that reads lines has a window that holds the longest."""
+        longest = max(map(len, lines_of(reading.text)), default=0)
+        return reading.tokenizer.reads_lines and longest >= 2 * (window or longest + 1)
+
+    return [reading for reading in found if not lines_are_too_long(reading)] or found
+
+
+def _best_reading(candidates: list[Reading], parts: Parts, options: Options, window: int) -> tuple[Evidence, Settings]:
+    first, *others = (Evidence(parts, reading, window) for reading in candidates)
+    found = {first: lowest_loss(options, first)}
+    # Under wrong settings any reading may seem the best, so each that shows promise gets a search of its own.
+    for evidence in others:
+        if evidence.loss(found[first], sample=1) < first.loss(found[first], sample=1):
+            found[evidence] = lowest_loss(options, evidence)
+
+    def handicapped_loss(evidence: Evidence) -> float:
+        return evidence.loss(found[evidence], sample=2) + LINES_LEAD * evidence.reading.tokenizer.reads_lines
+
+    best = min(found, key=handicapped_loss)
+    return best, found[best]
+
+
+def _only_vocabulary(candidates: list[Reading]) -> Reading:
+    sources = list(dict.fromkeys(reading.source for reading in candidates))
+    if len(sources) > 1:
+        raise LetterpressError(f"{' and '.join(sources)} differ; give --corpus, or --vocab with the right one")
+    return candidates[0]
+
+
+def _decisions(
+    layout: layouts.Layout, shape: Architecture, reading: Reading, verdicts: Mapping[str, Verdict]
+) -> dict[str, str]:
+    tokenizer, head = reading.tokenizer, "tied" if shape.tied else "untied"
+    return {
+        "layout": f"{layout.name}; {shape.blocks} blocks, width {shape.width}, window {shape.window}, {head} head",
+        "vocabulary": f"{len(tokenizer.pieces):,} {tokenizer.unit}s, from {reading.source}",
+        "reads": "lines; token 0, a newline, starts and ends each" if tokenizer.reads_lines else "running text",
+        **{name.replace("_", " "): f"{value}, {why}" for name, (value, why, _) in verdicts.items() if why},
     }
-    origin = {"decisions": decisions} | ({"corpus_sha256": digest(read_text(corpus))} if corpus else {})
-    return Model(architecture, reading.tokenizer, tensors, origin)
 
 
-def _known(parts: Parts, records: list[tuple[str, Any]], flags: Flags) -> tuple[dict[str, Any], dict[str, str]]:
-    if parts.heads and flags.heads not in (None, parts.heads):
-        raise LetterpressError(
-            f"--heads is {flags.heads}, but the checkpoint has a module for each of {parts.heads} heads"
-        )
-    known, reasons = {}, {}
-    for field, value, why in (
-        ("heads", layouts.recorded_number(records, layouts.HEAD_KEYS), "recorded in the file"),
-        ("heads", parts.heads, "one module each"),
-        ("activation", flags.activation or layouts.recorded_activation(records), "recorded in the file"),
-        *((field, getattr(flags, field), "by flag") for field in FLAGS),
-    ):
-        if value:
-            known[field], reasons[field] = value, why
-    return known, reasons
-
-
-def _window(parts: Parts, records: list[tuple[str, Any]], flag: int | None) -> int:
-    table = parts.position_table
-    if flag and flag > len(table):
-        raise LetterpressError(f"--window is {flag}, but the position table has only {len(table)} rows")
-    stated = flag or layouts.recorded_number(records, layouts.WINDOW_KEYS) or parts.mask_size
-    if not stated and torch.equal(table[0], torch.arange(table.shape[1]) % 2.0):
-        raise LetterpressError(
-            "the position table is sinusoidal, so it does not tell the trained length; give --window"
-        )
-    return min(stated or len(table), len(table))
-
-
-def _choose_reading(
-    options: list[Reading], parts: Parts, hidden: Hidden, window: int, lines: bool | None, layout: layouts.Layout
-) -> tuple[Reading, Evidence | None]:
-    def by_lines(reading: Reading) -> bool:
-        return reading.tokenizer.start is not None
-
-    options = [reading for reading in options if lines in (None, by_lines(reading))]
-    if not options:
-        raise LetterpressError(f"the vocabulary does not have the model's size with --{'' if lines else 'no-'}lines")
-    if not options[0].text:
-        if len(options) > 1 and layout.may_read_lines and options[0].tokenizer.pieces[0] in (b"\n", b"."):
-            raise LetterpressError("the model may read lines or running text; give --corpus, --lines or --no-lines")
-        return options[0], None
-
-    # A model that reads lines has a window that holds the longest.
-    possible = [
-        each for each in options if not by_lines(each) or max(map(len, lines_of(each.text)), default=0) < 2 * window
-    ]
-    trials = [Evidence(parts, reading, window) for reading in possible or options]
-    best = min(trials, key=lambda trial: trial.loss(hidden) + LINES_LEAD * by_lines(trial.reading))
-    return best.reading, best
+def _verification(request: Request, layout: layouts.Layout) -> Verification:
+    if request.corpus:
+        return "corpus"
+    is_as_known = all(layout.settings.get(name, value) == value for name, value in request.settings.items())
+    return "known_layout" if layout is not layouts.UNKNOWN and is_as_known else "flags"

@@ -1,8 +1,7 @@
-"""The vocabularies that a checkpoint may have been trained with."""
+"""The vocabularies that a model may have been trained with."""
 
-import io
+import contextlib
 import json
-import pickle
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,15 +10,18 @@ from letterpress.model.errors import LetterpressError
 from letterpress.model.importing.hugging_face.convert import MOST_PADDING
 from letterpress.model.importing.hugging_face.files import HubFiles
 from letterpress.model.importing.hugging_face.tokenizer import read_tokenizer
-from letterpress.model.importing.reading.checkpoint import check_is_real
+from letterpress.model.importing.reading.checkpoint import Records
+from letterpress.model.importing.reading.tokens import NO_TOKEN, Tokens, read_vocabulary, recorded_tokens, tokens_of
 from letterpress.model.tokenizers.base import Tokenizer
-from letterpress.model.tokenizers.letters import LetterTokenizer
-from letterpress.model.tokenizers.subwords import END_OF_TEXT, SubwordTokenizer
+from letterpress.model.tokenizers.letters import LetterTokenizer, are_letters
+from letterpress.model.tokenizers.subwords import END_OF_TEXT, load_library, wrapping_tokens
+from letterpress.model.tokenizers.words import from_definition, word_definition
 from letterpress.model.training.corpus import lines_of, read_text
 
-VOCABULARY_KEYS = ("itos", "stoi", "char", "vocab", "letters", "idx", "encod", "decod", "c2i", "i2c", "to_i")
 VOCABULARY_ADVICE = "give --corpus with the very text that it was trained on, or --vocab with its meta.pkl"
-GPT2_SIZES = (50257, 50304)  # nanoGPT pads the table to a multiple of 64
+FILES_BESIDE = ("meta.pkl", "tokenizer.json", "vocab.json", "vocab.pkl", "stoi.json", "itos.json")
+ROUND_SIZE = 64
+GPT2, GPT2_SIZES = "openai-community/gpt2", (50257, 50304)  # nanoGPT pads the table to a round size
 
 
 class Reading(NamedTuple):
@@ -31,97 +33,98 @@ class Reading(NamedTuple):
     is_guess: bool = False  # made from the corpus, which may be the wrong one
 
 
-class _PlainData(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        raise pickle.UnpicklingError("not plain data")
-
-
-def readings(size: int, records: list[tuple[str, Any]], corpus: list[Path], vocab: Path | None) -> list[Reading]:
-    """Those that have `size` tokens, the more usual first. One that reads lines has a start token."""
+def readings(size: int, records: Records, corpus: list[Path], vocab: Path | None, beside: Path) -> list[Reading]:
+    """Those that fit a token table of `size` rows, the more usual first. `beside` is the checkpoint's folder."""
     text = read_text(corpus)
-    given = _read_vocabulary(vocab) if vocab else _letters_in(records)
-    if isinstance(given, Tokenizer) or (given is None and size in GPT2_SIZES):
-        tokenizer = given or read_tokenizer(HubFiles("openai-community/gpt2"), size)
-        if not 0 <= size - len(tokenizer.pieces) < MOST_PADDING:
-            raise LetterpressError(f"{vocab} has {len(tokenizer.pieces):,} tokens, but the model has {size:,}")
-        return [Reading(tokenizer, text, f"subwords, from {vocab or 'GPT-2'}")]
-    if given is not None:
+    if stated := read_vocabulary(vocab) if vocab else recorded_tokens(records):
         source = str(vocab) if vocab else "the checkpoint"
-        options = [(given, False, text), (["\n", *given[1:]], True, text), (["\n", *given], True, text)]
-    elif corpus:
-        source, options = "the corpus", list(_from_corpus(corpus, text))
-    else:
-        raise LetterpressError(f"the checkpoint does not record its vocabulary; {VOCABULARY_ADVICE}")
+        return [Reading(tokenizer, text, source) for tokenizer in _fitting(stated, size, source)]
 
-    fitting = [option for option in options if len(option[0]) == len(set(option[0])) == size]
-    if not fitting:
+    found = [*_from_files(beside, size, text), *_from_corpus(corpus, size, text)]
+    if not found and size in GPT2_SIZES:
+        return [Reading(read_tokenizer(HubFiles(GPT2), size), text, "GPT-2")]
+    if not found and corpus:
         raise LetterpressError(
-            f"{source} has {len(options[0][0]):,} distinct letters, but the model has {size:,}; {VOCABULARY_ADVICE}"
+            f"the corpus has {len(set(text)):,} distinct letters, but the model has {size:,}; {VOCABULARY_ADVICE}"
         )
-    found: dict[tuple[tuple[str, ...], bool], Reading] = {}
-    for letters, lines, seen in fitting:
-        if all(len(letter) == 1 for letter in letters):
-            tokenizer = LetterTokenizer(letters, *((0, 0) if lines else ()))
-            reading = Reading(tokenizer, seen, f"{size} letters, from {source}", is_guess=given is None)
-            found.setdefault((tuple(letters), lines), reading)
     if not found:
-        odd = next(letter for letter in fitting[0][0] if len(letter) != 1)
-        raise LetterpressError(f"{source} holds the token {odd[:40]!r}; only single letters and GPT-2's subwords work")
-    return list(found.values())
+        raise LetterpressError(f"the checkpoint does not record its vocabulary; {VOCABULARY_ADVICE}")
+    distinct: dict[tuple[Any, ...], Reading] = {}
+    for reading in found:
+        distinct.setdefault((reading.tokenizer.reads_lines, *reading.tokenizer.pieces), reading)
+    return list(distinct.values())
 
 
-def _from_corpus(corpus: list[Path], clean: str) -> Iterator[tuple[list[str], bool, str]]:
+def tokenizer_for(vocabulary: Any, size: int, lines: bool | None) -> Tokenizer:
+    """For what `export` is given, and a model with `size` logits."""
+    library = getattr(vocabulary, "backend_tokenizer", vocabulary)  # transformers' tokenizers wrap one
+    tokens = json.loads(library.to_str()) if hasattr(library, "to_str") else tokens_of(vocabulary)
+    if tokens is None:
+        raise LetterpressError(
+            "the vocabulary must be a string, a list of strings, a stoi or itos dict with no id missing, "
+            "or a tokenizers.Tokenizer"
+        )
+    if lines is None:
+        lines = isinstance(tokens, list) and tokens[0] == NO_TOKEN
+    for tokenizer in _fitting(tokens, size, "the vocabulary"):
+        if tokenizer.reads_lines == lines:
+            return tokenizer
+    if lines:
+        raise LetterpressError("lines=True needs a vocabulary of letters, with no newline but at id 0")
+    raise LetterpressError(
+        f"the vocabulary has {size - 1:,} tokens, but the model has {size:,}; "
+        "if id 0 starts and ends each sample, as in makemore, give lines=True"
+    )
+
+
+def _fitting(tokens: Tokens, size: int, source: str) -> list[Tokenizer]:
+    """The tokenizers that these tokens may stand for, in a table of `size` rows. Running text comes before lines."""
+    if isinstance(tokens, dict):
+        tokenizer = _from_definition(tokens)
+        count, found = len(tokenizer.pieces), [tokenizer] if 0 <= size - len(tokenizer.pieces) < MOST_PADDING else []
+    else:
+        if len(set(tokens)) < len(tokens):
+            raise LetterpressError(f"{source} holds a token twice; give each token once, in the order of their ids")
+        count, found = len(tokens), list(_from_list(tokens, size))
+    if not found:
+        raise LetterpressError(f"{source} has {count:,} tokens, but the model has {size:,}; give its own vocabulary")
+    return found
+
+
+def _from_list(tokens: list[str], size: int) -> Iterator[Tokenizer]:
+    # A table may be padded to a round size, for speed. Any other gap means another vocabulary.
+    is_padded = size % ROUND_SIZE == 0 and 0 < size - len(tokens) < ROUND_SIZE
+    if tokens[0] != NO_TOKEN and (len(tokens) == size or is_padded):
+        yield LetterTokenizer(tokens) if are_letters(tokens) else from_definition(word_definition(tokens), None, [])
+    # In a list of lines, id 0 starts and ends each. Whatever the owner called it, we call it a newline.
+    letters = tokens[1:] if len(tokens) == size else tokens
+    if len(letters) == size - 1 and are_letters(letters) and "\n" not in letters:
+        yield LetterTokenizer(["\n", *letters], start=0, end=0)
+
+
+def _from_definition(definition: dict[str, Any]) -> Tokenizer:
+    library = load_library(definition)
+    start, end = wrapping_tokens(library)
+    end = library.token_to_id(END_OF_TEXT) if end is None else end
+    return from_definition(json.loads(library.to_str()), start, [] if end is None else [end])
+
+
+def _from_files(folder: Path, size: int, text: str) -> Iterator[Reading]:
+    for path in (folder / name for name in FILES_BESIDE):
+        with contextlib.suppress(LetterpressError, OSError):  # nobody said that it is this model's
+            for tokenizer in _fitting(read_vocabulary(path), size, str(path)):
+                yield Reading(tokenizer, text, str(path))
+
+
+def _from_corpus(corpus: list[Path], size: int, clean: str) -> Iterator[Reading]:
     """Training code may have kept the BOM or the carriage returns, or lowered the case."""
     raw = "".join(path.read_bytes().decode() for path in corpus)
     for text in dict.fromkeys([clean, raw.replace("\r\n", "\n").replace("\r", "\n"), raw, clean.lower()]):
-        yield sorted(set(text)), False, text
-        yield ["\n", *sorted(set("".join(lines_of(text))))], True, text
-
-
-def _read_vocabulary(path: Path) -> list[str] | Tokenizer:
-    try:
-        if check_is_real(path).startswith(b"\x80"):
-            content = _PlainData(io.BytesIO(path.read_bytes())).load()
-        elif path.suffix.lower() == ".json":
-            content = json.loads(path.read_bytes())
-        else:
-            return sorted(set(read_text([path])))
-    except (LetterpressError, OSError):
-        raise
-    except Exception:
-        raise LetterpressError(
-            f"{path} is damaged, or holds more than plain data; save the letters as a JSON list"
-        ) from None
-    if isinstance(content, dict) and isinstance(content.get("model"), dict):
-        return SubwordTokenizer(
-            content, None, [token["id"] for token in content["added_tokens"] if token["content"] == END_OF_TEXT]
-        )
-    entries = [*content.items()] if isinstance(content, dict) else []
-    entries += [("vocab", item) for item in content] if isinstance(content, list | tuple) and len(content) < 4 else []
-    letters = _letters(content) or _letters_in([(str(key).lower(), value) for key, value in entries])
-    if letters is None:
-        raise LetterpressError(f"{path} holds no vocabulary: neither a list of letters nor a stoi or itos map")
-    return letters
-
-
-def _letters_in(records: list[tuple[str, Any]]) -> list[str] | None:
-    """A map says each letter's id outright, so it wins over a list."""
-    named = [value for key, value in records if any(hint in key for hint in VOCABULARY_KEYS)]
-    plausible = [value for value in named if not isinstance(value, str) or len(set(value)) == len(value) > 16]
-    return next(filter(None, map(_letters, sorted(plausible, key=lambda value: not isinstance(value, dict)))), None)
-
-
-def _letters(value: Any) -> list[str] | None:
-    """The tokens in id order, from a string, a list, or a map in either direction."""
-    if isinstance(value, dict) and value:
-        pairs = (
-            value.items()
-            if all(isinstance(item, str) for item in value.values())
-            else zip(value.values(), value, strict=True)
-        )
-        by_id = {str(token): letter for token, letter in pairs}
-        first = 0 if "0" in by_id else 1  # makemore leaves 0 for the start token
-        value = [by_id.get(str(token)) for token in range(first, first + len(value))]
-    if isinstance(value, str | list | tuple) and len(value) > 1 and all(isinstance(letter, str) for letter in value):
-        return list(value)
-    return None
+        letters, letters_of_lines = sorted(set(text)), sorted(set("".join(lines_of(text))))
+        words = sorted(set(text.split()))
+        if len(letters) == size:
+            yield Reading(LetterTokenizer(letters), text, "the corpus", is_guess=True)
+        if len(letters_of_lines) == size - 1:
+            yield Reading(LetterTokenizer(["\n", *letters_of_lines], start=0, end=0), text, "the corpus", is_guess=True)
+        if len(words) == size and not are_letters(words):
+            yield Reading(from_definition(word_definition(words), None, []), text, "the corpus", is_guess=True)

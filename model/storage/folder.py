@@ -137,7 +137,7 @@ def _config_checksum(content: bytes, known_lines: KnownLines | None) -> str:
     return hashlib.sha256(json.dumps(fixed, sort_keys=True).encode() + lines).hexdigest()
 
 
-def check_vacant(folder: Path, replace: bool = False) -> None:
+def check_vacant(folder: Path, replace: bool = False, how_to_replace: str = "--force") -> None:
     """Refuse to write over a model unasked, and ever to write over another program's files of the same names."""
     if folder.exists() and not folder.is_dir():
         raise LetterpressError(f"{folder} is a file; name a folder to write the model to")
@@ -149,7 +149,7 @@ def check_vacant(folder: Path, replace: bool = False) -> None:
                 "move it, or choose another folder"
             )
     if present and not replace:
-        raise LetterpressError(f"{folder} already holds a model; choose another --out, or replace it with --force")
+        raise LetterpressError(f"{folder} already holds a model; choose another, or replace it with {how_to_replace}")
 
 
 def _is_ours(folder: Path, name: str) -> bool:

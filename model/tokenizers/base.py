@@ -37,6 +37,10 @@ class Tokenizer(ABC):
         """Whether the model learnt from separate lines, such as names, and never saw past a line's end."""
         return False
 
+    @property
+    def has_chat_template(self) -> bool:
+        return False
+
     @abstractmethod
     def encode(self, text: str) -> list[int]:
         """The ids of text that `spell` has passed."""

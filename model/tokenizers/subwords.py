@@ -88,6 +88,10 @@ class SubwordTokenizer(Tokenizer):
         except Exception as error:
             raise LetterpressError(f"the model's tokenizer cannot read the text: {error}") from error
 
+    @property
+    def has_chat_template(self) -> bool:
+        return self._chat_template is not None
+
     def chat(self, messages: list[dict[str, str]]) -> list[int] | None:
         return None if self._chat_template is None else self.encode(self._chat_template.render(messages))
 

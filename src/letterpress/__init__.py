@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, Any
 from letterpress.model.errors import LetterpressError
 
 if TYPE_CHECKING:
+    from letterpress.model.importing.exporting import export
     from letterpress.service.core.library import LanguageModel, load
 
-__all__ = ["LanguageModel", "LetterpressError", "load"]
+__all__ = ["LanguageModel", "LetterpressError", "export", "load"]
 _MODULES = {
     "LanguageModel": "letterpress.service.core.library",
+    "export": "letterpress.model.importing.exporting",
     "load": "letterpress.service.core.library",
 }
 

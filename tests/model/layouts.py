@@ -55,6 +55,32 @@ TORCH_LAYERS = NANOGPT | {
     "final_norm": "norm",
     "head": "fc",
 }
+MINIGPT = {
+    "token_table": "token_embedding",
+    "position_table": "position_embedding",
+    "blocks": "blocks",
+    "attention_norm": "ln1",
+    "query_key_value": "attn.{part}",
+    "attention_output": "attn.proj",
+    "mlp_norm": "ln2",
+    "mlp_expand": "mlp.fc1",
+    "mlp_contract": "mlp.fc2",
+    "final_norm": "final_ln",
+    "head": "lm_head",
+}
+RASCHKA = {
+    "token_table": "tok_emb",
+    "position_table": "pos_emb",
+    "blocks": "trf_blocks",
+    "attention_norm": "norm1",
+    "query_key_value": "att.W_{part}",
+    "attention_output": "att.out_proj",
+    "mlp_norm": "norm2",
+    "mlp_expand": "ff.layers.0",
+    "mlp_contract": "ff.layers.2",
+    "final_norm": "final_norm",
+    "head": "out_head",
+}
 NAMELESS = {name: f"part_{letter}" for name, letter in zip(NANOGPT, "zyxwvutsrqp", strict=True)} | {
     "query_key_value": "m.{index}"
 }

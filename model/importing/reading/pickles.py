@@ -182,6 +182,8 @@ class _Unpickler(pickle.Unpickler):
             return partial(REBUILDERS[whole_name])
         return type("StandIn", (StandIn,), {"name": whole_name})
 
-    def persistent_load(self, identity: Any) -> Storage:
-        _, kind, key, *_ = identity
+    def persistent_load(self, identity: Any) -> Any:
+        what, kind, key, *_ = identity
+        if what == "module":  # the old format keeps a class's source beside it
+            return kind
         return self.storages.setdefault(key, Storage(kind.name))

@@ -1,0 +1,126 @@
+"""Finding the settings under which our logits equal a live model's."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+from torch import Tensor
+
+from letterpress.model.gpt import GPT
+from letterpress.model.importing.guessing.assembling import Impossible, assemble
+from letterpress.model.importing.guessing.live import LiveModel
+from letterpress.model.importing.guessing.search import Options, combinations, descend, options_for, usual_settings
+from letterpress.model.importing.guessing.settings import Settings
+from letterpress.model.importing.recognising.parts import Parts
+
+TOLERANCE, RELATIVE_TOLERANCE = 1e-4, 2e-5  # of a logit; the second counts where logits are above 5
+ROUNDING = 1e-6  # the share of the logits' size that float32 alone may explain
+NEARLY = 10  # times that
+WIRING = ("heads", "qkv_grouping", "qkv_order", "gate", "token_scale")
+ADDING_NOTHING = ("rotary_pairs", "rotary_halves", "none")  # kinds of positions that are alike for a single token
+RESTARTS = 6
+GOLDEN_SECTION = 0.382
+
+
+class Probe:
+    """Some texts, and the live model's logits for them."""
+
+    def __init__(self, live: LiveModel, tokens: Tensor, parts: Parts) -> None:
+        self.tokens, self.expected, self._parts = tokens, live.logits(tokens), parts
+        self.tolerance = max(TOLERANCE, RELATIVE_TOLERANCE * self.expected.abs().max().item())
+        self.rounding = ROUNDING * self.expected.square().mean().sqrt().item()
+        self.error: Callable[[Settings], float] = cache(self._error)
+
+    def _error(self, settings: Settings) -> float:
+        """The root mean square of the differences."""
+        try:
+            return self._differences(settings).square().mean().sqrt().nan_to_num(math.inf).item()
+        except Impossible:
+            return math.inf
+
+    def largest_difference(self, settings: Settings) -> float:
+        return self._differences(settings).abs().max().item()
+
+    def matches(self, settings: Settings) -> bool:
+        return self.largest_difference(settings) <= self.tolerance
+
+    def _differences(self, settings: Settings) -> Tensor:
+        gpt = GPT.from_tensors(*assemble(self._parts, settings, len(self._parts.token_table), self.tokens.shape[1]))
+        return gpt(self.tokens)[:, -self.expected.shape[1] :] - self.expected
+
+
+def match_single_tokens(probe: Probe, parts: Parts) -> Settings:
+    """A token alone attends only to itself, so most of attention's settings cannot hide the others."""
+    options = _options(parts)
+    options |= {field: options[field][:1] for field in ("attention_scale", "position_base")}
+    settings = _polished(usual_settings(options), options, probe)
+    if not probe.matches(settings):  # the search may be stuck, so it begins again from other ways to read the rows
+        starts = combinations(usual_settings(options), options, WIRING)
+        by_error = {probe.error(start): start for start in reversed(starts)}  # many come to the same
+        for error in sorted(by_error)[:RESTARTS]:
+            settings = min(settings, _polished(by_error[error], options, probe), key=probe.error)
+            if probe.matches(settings):
+                break
+    return settings
+
+
+def _polished(settings: Settings, options: Options, probe: Probe) -> Settings:
+    """A wrong epsilon can favour the wrong GELU and the reverse, so the two are sought in turn."""
+    for _ in range(3):
+        settings = descend(settings, options, probe.error, good_enough=probe.rounding)
+        if probe.error(settings) <= probe.rounding:
+            break
+        before, settings = settings, _fitted(settings, "norm_epsilon", probe, low=1e-9, high=1e-1)
+        if settings == before:
+            break
+    return settings
+
+
+def match_attention(single: Probe, short: Probe, whole: Probe, parts: Parts, settings: Settings) -> Settings:
+    """Try every combination of attention's settings that a single token cannot tell from the one found."""
+    options, as_good = _options(parts), 2 * single.error(settings) + single.rounding
+    trials = combinations(settings, options, ["heads", "qkv_grouping", "qkv_order"])
+    trials = [trial for trial in trials if single.error(trial) <= as_good]
+    options["positions"] = ADDING_NOTHING if settings.positions in ADDING_NOTHING else [settings.positions]
+    trials = [each for trial in trials for each in combinations(trial, options, ["positions", "attention_scale"])]
+
+    best = min(trials, key=short.error)
+    tried: set[Settings] = set()
+    # A wrong base can favour wrong settings and the reverse, so the two are sought in turn.
+    while len(tried) < RESTARTS and short.error(best) > NEARLY * short.rounding:
+        untried = [trial for trial in trials if trial.has_position_base and trial not in tried]
+        if not untried:
+            break
+        trial = min(untried, key=lambda trial: short.error(trial._replace(position_base=best.position_base)))
+        tried.add(trial)
+        trial = min(combinations(trial, options, ["position_base"]), key=short.error)
+        trial = _fitted(trial, "position_base", short, trial.position_base / 10, trial.position_base * 10)
+        best = min(best, trial, key=short.error)
+    if best.has_position_base and short.matches(best) and not whole.matches(best):  # a long text shows more digits
+        best = _fitted(best, "position_base", whole, best.position_base / 1.1, best.position_base * 1.1)
+    return best
+
+
+def _options(parts: Parts) -> dict[str, Sequence[Any]]:
+    """The order of use has shown which norm is which, and that all the tensors are used."""
+    options = options_for(parts)
+    shown = ["attention_norm", "final_norm", *["positions"] * (parts.position_table is not None)]
+    return options | {field: options[field][:1] for field in shown}
+
+
+def _fitted(settings: Settings, field: str, probe: Probe, low: float, high: float) -> Settings:
+    """The best value of a number, by golden-section search on its logarithm, in as few digits as will do."""
+
+    def error(value: float) -> float:
+        return probe.error(settings.changed({field: value}))
+
+    best = math.sqrt(low * high)
+    while high / low > 1.00001:
+        farther = high if high / best > best / low else low
+        trial = best * (farther / best) ** GOLDEN_SECTION
+        best, worse = sorted((best, trial), key=error)
+        low, high = (worse, high) if worse < best else (low, worse)
+    values = [getattr(settings, field), *(float(f"{best:.{digits}g}") for digits in range(1, 7))]
+    as_good = 1.1 * min(map(error, values))
+    return settings.changed({field: next(value for value in values if error(value) <= as_good)})

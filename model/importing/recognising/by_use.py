@@ -1,0 +1,84 @@
+"""Placing a live model's tensors by the order in which its forward pass uses them. Names play no part."""
+
+import contextlib
+from collections.abc import Iterator
+
+from letterpress.model.importing.recognising.layers import Layer, NotServed, norms_in
+from letterpress.model.importing.recognising.parts import BlockLayers, Parts
+
+
+def possible_parts(layers: list[Layer], logits_width: int) -> list[Parts]:
+    """The ways to read the layers as one or two tables, equal blocks, and perhaps a final norm and a head."""
+    block_count, has_final_norm = divmod(len(norms_in(layers)), 2)
+    if not block_count:
+        raise NotServed("the model has no blocks with two norms that have weights", layers)
+    found = [
+        Parts(tokens.weight, positions and positions.weight, blocks, final_norm, head, shown={"norm_place": place})
+        for tokens, positions, after_tables in _beginnings(layers, logits_width)
+        for middle, final_norm, head in _endings(after_tables, tokens, bool(has_final_norm))
+        for blocks, place in _blocks(middle, block_count)
+    ]
+    if not found:
+        raise NotServed(
+            "the model's layers, in the order in which it uses them, are not tables, then equal blocks "
+            "of two norms, attention and an MLP, then a head",
+            layers,
+        )
+    return found
+
+
+def _beginnings(layers: list[Layer], logits_width: int) -> Iterator[tuple[Layer, Layer | None, list[Layer]]]:
+    """The token table, the position table if there is one, and the layers after them."""
+    first, second = layers[:2]
+    for tokens, positions in ((first, second), (second, first), (first, None)):
+        if tokens.is_norm or len(tokens.weight) != logits_width:
+            continue
+        if positions is None:
+            yield tokens, None, layers[1:]
+        elif not positions.is_norm and positions.bias is None:
+            yield tokens, positions, layers[2:]
+
+
+def _endings(
+    layers: list[Layer], tokens: Layer, has_final_norm: bool
+) -> Iterator[tuple[list[Layer], Layer | None, Layer]]:
+    """The blocks' layers, the final norm if there is one, and the head. A tied head is the token table's layer."""
+    if len(layers) < 3:
+        return
+    last = layers[-1] if layers[-1].weight.size else layers[-1]._replace(weight=tokens.weight)
+    for rest, head in ((layers[:-1], last), (layers, tokens)):
+        if head.weight.shape != tokens.weight.shape:
+            continue
+        if not has_final_norm:
+            yield rest, None, head
+        elif rest[-1].is_norm:
+            yield rest[:-1], rest[-1], head
+
+
+def _blocks(layers: list[Layer], count: int) -> Iterator[tuple[list[BlockLayers], str]]:
+    """The blocks, and the place of their norms."""
+    size = len(layers) // count
+    runs = [layers[index * size : (index + 1) * size] for index in range(count)]
+    shapes = [layer.weight.shape for layer in runs[0]]
+    if not size or [layer.weight.shape for layer in layers] != shapes * count or len(norms_in(runs[0])) != 2:
+        return
+    first, second = (index for index, layer in enumerate(runs[0]) if layer.is_norm)
+    if first == 0:
+        place, attention, mlp = "before", slice(1, second), slice(second + 1, size)
+    elif second == size - 1:
+        place, attention, mlp = "after", slice(0, first), slice(first + 1, second)
+    else:
+        return
+    attention_size = len(runs[0][attention])
+    if not attention_size or len(runs[0][mlp]) not in (2, 3):
+        return
+    # Projections usually come in threes, and then one matrix more is the output layer.
+    for has_output in (False, True) if attention_size % 3 == 0 else (True, False):
+        with contextlib.suppress(NotServed):
+            if attention_size > has_output:
+                yield [_block(run, run[attention], has_output, run[mlp]) for run in runs], place
+
+
+def _block(run: list[Layer], attention: list[Layer], has_output: bool, mlp: list[Layer]) -> BlockLayers:
+    projections, output = (attention[:-1], attention[-1]) if has_output else (attention, None)
+    return BlockLayers.of(norms_in(run), projections, output, mlp)

@@ -1,0 +1,113 @@
+"""Tensors as layers: each weight with its bias, apart from the constants that only tell us something."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from letterpress.model.errors import LetterpressError
+from letterpress.model.storage.tensors import is_finite
+
+WEIGHT_NAMES = {"weight", "gamma", "scale", "gain", "alpha", "g", "w", "a_2"}
+BIAS_NAMES = {"bias", "beta", "shift", "b", "b_2"}
+NO_WEIGHT = np.empty((0, 0), np.float32)  # of a tied head, whose bias alone was saved
+
+
+class Layer(NamedTuple):
+    name: str
+    weight: np.ndarray
+    bias: np.ndarray | None = None
+
+    @property
+    def is_norm(self) -> bool:
+        return self.weight.ndim == 1
+
+
+class NotServed(LetterpressError):
+    def __init__(self, problem: str, layers: Sequence[Layer] = ()) -> None:
+        names = [layer.name for layer in layers]
+        listed = f" ({', '.join(names[:8])}{', ...' if len(names) > 8 else ''})" if names else ""
+        super().__init__(
+            f"{problem}{listed}. Letterpress does not serve this design, and will not leave a tensor out; "
+            "`letterpress train` makes a GPT from the same text"
+        )
+
+
+def norms_in(layers: Sequence[Layer]) -> list[Layer]:
+    return [layer for layer in layers if layer.is_norm]
+
+
+def matrices_in(layers: Sequence[Layer]) -> list[Layer]:
+    return [layer for layer in layers if not layer.is_norm]
+
+
+def words_of(name: str) -> list[str]:
+    return re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower())
+
+
+def layers_of(tensors: Mapping[str, np.ndarray]) -> list[Layer]:
+    """In the order of each layer's first tensor."""
+    found: dict[str, dict[str, np.ndarray]] = {}
+    vectors_in = Counter(name.rpartition(".")[0] for name, tensor in tensors.items() if tensor.squeeze().ndim == 1)
+    for name, tensor in tensors.items():
+        tensor = _checked(name, tensor)
+        module, _, last = re.sub(r"_(weight|bias)$", r".\1", name).rpartition(".")
+        if last in WEIGHT_NAMES | BIAS_NAMES:
+            layer, kind = module, "bias" if last in BIAS_NAMES else "weight"
+        elif tensor.ndim == 1 and vectors_in[module] <= 2:  # a home-made norm has its gain and then its bias
+            layer, kind = module, "bias" if "weight" in found.get(module, ()) else "weight"
+        else:
+            layer, kind = name, "weight"
+        if kind in found.setdefault(layer, {}):
+            raise NotServed(f"the tensor {name} has no place in a GPT")
+        found[layer][kind] = tensor
+    return [Layer(name, own.get("weight", NO_WEIGHT), own.get("bias")) for name, own in found.items()]
+
+
+def _checked(name: str, tensor: np.ndarray) -> np.ndarray:
+    if tensor.dtype.kind != "f" or not tensor.size or not 1 <= tensor.squeeze().ndim <= 2:
+        raise NotServed(f"the tensor {name}, {tensor.shape} of {tensor.dtype}, has no place in a GPT")
+    if not is_finite(tensor):
+        raise LetterpressError(f"the tensor {name} holds NaN or infinity: training diverged; use an earlier checkpoint")
+    return tensor.squeeze().astype(np.float32, copy=False)
+
+
+def is_causal_mask(tensor: np.ndarray) -> bool:
+    size = tensor.shape[-1] if tensor.ndim >= 2 else 0
+    if size < 2 or tensor.size != size * size or tensor.shape[-2] != size:
+        return False
+    square = tensor.reshape(size, size)
+    past, future = square[0, 0], square[0, 1]
+    return bool(past != future and np.array_equal(square, np.where(np.tri(size, dtype=bool), past, future)))
+
+
+def causal_mask_size(tensors: Iterable[np.ndarray]) -> int | None:
+    return min((tensor.shape[-1] for tensor in tensors if is_causal_mask(tensor)), default=None)
+
+
+def is_rotary_constant(name: str, tensor: np.ndarray) -> bool:
+    """Cosines come with sines, which are what tell the base."""
+    is_cosines = "cos" in words_of(name) and tensor.squeeze().ndim == 2 and bool((tensor.squeeze()[0] == 1).all())
+    return is_cosines or rotary_base_of(name, tensor) is not None
+
+
+def rotary_base_of(name: str, tensor: np.ndarray) -> float | None:
+    """If this is a list of rotary frequencies, or a table of their sines or turns by position."""
+    tensor = tensor.squeeze()
+    if not re.search("freq|sin|rope|rotary|theta", name.lower()) or tensor.ndim not in (1, 2) or not tensor.size:
+        return None
+    if tensor.ndim == 2:
+        tensor = np.angle(tensor[1]) if tensor.dtype.kind == "c" else np.arcsin(tensor[1].clip(-1, 1))
+    frequencies = np.unique(np.abs(tensor))[::-1].astype(np.float64)
+    if len(frequencies) < 2 or not frequencies[-1] > 0:
+        return None
+    exponents = -np.arange(len(frequencies)) / len(frequencies)
+    base = float(f"{frequencies[-1] ** (1 / exponents[-1]):.4g}")
+    return base if np.allclose(frequencies, base**exponents, rtol=1e-2, atol=0) else None
+
+
+def is_sinusoidal(table: np.ndarray) -> bool:
+    """Its first row is all sines and cosines of 0."""
+    return set(table[0].tolist()) == {0, 1}

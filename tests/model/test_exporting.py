@@ -1,0 +1,172 @@
+import json
+import string
+from pathlib import Path
+
+import pytest
+import tokenizers
+import torch
+import transformers
+from torch import nn
+
+import letterpress
+from letterpress.model.gpt import GPT
+from letterpress.model.storage.folder import read_model
+from tests.model.home_made import as_if_trained, design, notebook_loop
+
+LETTERS = string.ascii_lowercase[:23]
+STOI = {letter: token for token, letter in enumerate(LETTERS)}
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_home_made_gpt_writes_its_own_loops_text(seed):
+    shape = design(seed)
+    model, count = as_if_trained(shape), 3 * shape.window
+    folder = letterpress.export(model, LETTERS[: shape.letters], "mine")
+    expected = "".join(LETTERS[token] for token in notebook_loop(model, [2, 0, 1], count, seed))
+    with letterpress.load(folder, threads=1) as gpt:
+        assert gpt.generate("cab", max_tokens=count, temperature=1, seed=seed).text == expected
+    assert read_model(folder).verification == "live_model"
+
+
+@pytest.mark.parametrize(
+    ("twist", "message"),
+    [
+        ("no mask", "no causal mask"),
+        ("only itself", "sees only itself"),
+        ("dropout", "other logits each time"),
+        ("a sliding window", "a text of 12 tokens"),
+        ("ALiBi", "attention or its positions differ"),
+        ("leaky ReLU", "single token"),
+        ("side by side", "single token"),
+        ("capped logits", "single token"),
+    ],
+)
+def test_a_twist_that_is_not_served_is_refused(twist, message):
+    with pytest.raises(letterpress.LetterpressError, match=message):
+        letterpress.export(as_if_trained(design(twist=twist, blocks=1, heads=(1, 1))), LETTERS, "mine")
+    assert not Path("mine").exists()
+
+
+def logits_of(folder, tokens):
+    model = read_model(folder)
+    return GPT.from_tensors(model.architecture, model.tensors)(tokens)
+
+
+class TorchLayers(nn.Module):
+    def __init__(self, batch_first):
+        super().__init__()
+        self.embed, self.places, self.fc = nn.Embedding(23, 8), nn.Parameter(torch.randn(1, 23, 8)), nn.Linear(8, 23)
+        layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=batch_first)
+        self.encoder, self.batch_first = nn.TransformerEncoder(layer, 2, enable_nested_tensor=False), batch_first
+
+    def forward(self, tokens):
+        mask = nn.Transformer.generate_square_subsequent_mask(tokens.shape[1]) if self.batch_first else None
+        return self.fc(self.encoder(self.embed(tokens) + self.places[:, : tokens.shape[1]], mask))
+
+
+def tiny_gpt2():
+    sizes = {"vocab_size": 23, "n_positions": 9, "n_embd": 8, "n_layer": 2, "n_head": 2}
+    return transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes, initializer_range=0.3))
+
+
+def tiny_llama():
+    sizes = {"num_hidden_layers": 1, "num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 9}
+    config = transformers.LlamaConfig(
+        vocab_size=23, hidden_size=16, intermediate_size=20, initializer_range=0.3, **sizes
+    )
+    return transformers.LlamaForCausalLM(config)
+
+
+@pytest.mark.parametrize("make", [lambda: TorchLayers(batch_first=True), tiny_gpt2, tiny_llama])
+def test_other_libraries_layers(make):
+    torch.manual_seed(0)
+    model, tokens = make().eval().requires_grad_(False), torch.arange(9)[None]
+    expected = getattr(model(tokens), "logits", model(tokens))
+    torch.testing.assert_close(
+        logits_of(letterpress.export(model, LETTERS, "mine"), tokens), expected, atol=1e-4, rtol=0
+    )
+
+
+def test_torchs_layer_at_its_defaults_is_refused():
+    with pytest.raises(letterpress.LetterpressError, match="batch_first"):
+        letterpress.export(TorchLayers(batch_first=False), LETTERS, "mine")
+
+
+def test_the_model_and_the_random_numbers_are_left_as_they_were():
+    model = as_if_trained(design()).train()
+    model.part.blocks.eval()
+    modes, state = [module.training for module in model.modules()], torch.get_rng_state()
+    letterpress.export(nn.DataParallel(model), LETTERS, "mine")
+    assert [module.training for module in model.modules()] == modes and torch.equal(state, torch.get_rng_state())
+
+
+def subwords():
+    library = tokenizers.Tokenizer(tokenizers.models.BPE(dict(list(STOI.items())[:22]) | {"ab": 22}, [("a", "b")]))
+    library.decoder = tokenizers.decoders.Fuse()
+    return library
+
+
+@pytest.mark.parametrize(
+    ("vocabulary", "options", "unit", "text", "context"),
+    [
+        (STOI, {}, "letter", "cab", [2, 0, 1]),
+        (dict(enumerate(LETTERS[::-1])), {}, "letter", "w", [0]),
+        (["<unk>", *LETTERS[:22]], {}, "letter", "a?", [1, 0]),
+        ({letter: token + 1 for token, letter in enumerate(LETTERS[:22])}, {}, "letter", "b", [0, 2]),
+        ("." + LETTERS[:22], {"lines": True}, "letter", "b", [0, 2]),
+        ([letter * 2 for letter in LETTERS], {}, "word", "cc aa", [2, 0]),
+        (subwords(), {}, "subword", "cab", [2, 22]),
+    ],
+)
+def test_every_form_of_vocabulary(vocabulary, options, unit, text, context):
+    tokenizer = read_model(letterpress.export(as_if_trained(design()), vocabulary, "mine", **options)).tokenizer
+    assert (tokenizer.unit, tokenizer.context(tokenizer.encode(text))) == (unit, context)
+
+
+def test_padding_ids_are_cut_off_and_still_use_up_their_draws():
+    model = as_if_trained(design(letters=64))
+    model.part.head.bias.data[23:] = -50
+    with letterpress.load(letterpress.export(model, LETTERS, "mine"), threads=1) as gpt:
+        text = gpt.generate("a", max_tokens=30, temperature=1, seed=1).text
+    assert text == "".join(LETTERS[token] for token in notebook_loop(model, [0], 30, seed=1))
+
+
+def test_the_window_is_asked_for_if_the_model_does_not_show_it():
+    model = as_if_trained(design(positions="stored sinusoids"))
+    del model.block_size, model.shape.window
+    with pytest.raises(letterpress.LetterpressError, match="give window="):
+        letterpress.export(model, LETTERS, "mine")
+    assert read_model(letterpress.export(model, LETTERS, "mine", window=9)).architecture.window == 9
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"model": {"a": torch.ones(2)}}, "needs the model itself"),
+        ({"model": nn.Embedding(23, 23)}, "no blocks"),
+        ({"model": nn.Linear(3, 3)}, "must give logits"),
+        ({"vocabulary": LETTERS[:20]}, "20 tokens, but the model has 23"),
+        ({"vocabulary": LETTERS[:22]}, "22 tokens, but the model has 23"),
+        ({"vocabulary": "a" * 23}, "twice"),
+        ({"vocabulary": set(LETTERS)}, "must be a string"),
+        ({"window": 13}, "position table has 12 rows"),
+        ({"window": "12"}, "whole number"),
+        ({"sampler": "greedy"}, "cumulative or multinomial"),
+        ({"folder": "taken"}, "not part of a Letterpress model"),
+    ],
+)
+def test_mistakes_are_named(change, message):
+    Path("taken").mkdir()
+    Path("taken/config.json").write_text(json.dumps({"mine": 1}))
+    arguments = {"model": as_if_trained(design()), "vocabulary": LETTERS, "folder": "mine"}
+    with pytest.raises(letterpress.LetterpressError, match=message):
+        letterpress.export(**arguments | change)
+
+
+def test_a_model_is_replaced_only_when_asked():
+    model = as_if_trained(design())
+    letterpress.export(model, LETTERS, "mine")
+    with pytest.raises(letterpress.LetterpressError, match="force=True"):
+        letterpress.export(model, LETTERS, "mine")
+    folder = letterpress.export(model, LETTERS, "mine", sampler="cumulative", force=True)
+    assert read_model(folder).defaults.sampler == "cumulative"
