@@ -5,6 +5,7 @@ import json
 import string
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 from letterpress.model.errors import LetterpressError
@@ -30,6 +31,20 @@ def load_library(definition: dict[str, Any]) -> Any:
     if getattr(library.model, "dropout", None):
         library.model.dropout = None
     return library
+
+
+def byte_level_definition(vocabulary: Path, merges: Path) -> dict[str, Any]:
+    """The tokenizer.json for GPT-2's older pair of files."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+    try:
+        library = Tokenizer(models.BPE.from_file(str(vocabulary), str(merges)))
+    except Exception as error:  # the library raises plain Exceptions
+        raise LetterpressError(f"{vocabulary} or {merges} is damaged: {error}") from error
+    library.pre_tokenizer, library.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    if library.token_to_id(END_OF_TEXT) is not None:
+        library.add_special_tokens([END_OF_TEXT])
+    return json.loads(library.to_str())
 
 
 def wrapping_tokens(library: Any) -> tuple[int | None, int | None]:

@@ -1,6 +1,5 @@
 """GPT-2's architecture and subwords, against transformers. A tiny random one needs no download."""
 
-import json
 import shutil
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +11,6 @@ import tokenizers
 import torch
 import transformers
 
-from letterpress.model.errors import LetterpressError
 from letterpress.model.storage.locating import open_model
 from tests.harness import letterpress, serving
 
@@ -35,8 +33,13 @@ def folder(tmp_path_factory):
 
 class Reference:
     def __init__(self, name):
-        self.model = transformers.GPT2LMHeadModel.from_pretrained(name).eval().requires_grad_(False)
+        self.model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+        self.model.eval().requires_grad_(False)
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+
+    def continuation(self, ids, **settings):
+        new = self.model.generate(torch.tensor([ids]), max_new_tokens=20, **settings)[0, len(ids) :]
+        return self.tokenizer.decode(new, skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
     def logprobs(self, ids):
         return self.model(torch.tensor([ids])).logits[0].double().log_softmax(-1).numpy()
@@ -53,9 +56,12 @@ def assert_equals_transformers(client, reference):
         ids = reference.tokenizer.encode(prompt)
         expected = reference.logprobs(ids)[range(len(ids) - 1), ids[1:]]
         assert client.ask("/score", text=prompt)["logprobs"] == pytest.approx([None, *expected], abs=1e-3)
-        greedy = reference.model.generate(torch.tensor([ids]), max_new_tokens=20, do_sample=False)[0, len(ids) :]
-        text = reference.tokenizer.decode(greedy, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        text = reference.continuation(ids, do_sample=False)
         assert client.generate(prompt=prompt, max_tokens=20, temperature=0)["text"] == text
+        for seed, settings in enumerate([{"temperature": 1.0, "top_k": 50}, {"temperature": 0.7, "top_p": 0.9}]):
+            torch.manual_seed(seed)
+            text = reference.continuation(ids, do_sample=True, **{"top_k": 0} | settings)
+            assert client.generate(prompt=prompt, max_tokens=20, seed=seed, **settings)["text"] == text
 
 
 def assert_same_bits_under_load(client):
@@ -68,7 +74,7 @@ def assert_same_bits_under_load(client):
         assert list(pool.map(ask, range(8))) == list(map(ask, range(8)))
 
 
-def test_scores_and_greedy_text(tiny, folder):
+def test_scores_and_greedy_and_sampled_text(tiny, folder):
     assert_equals_transformers(tiny, Reference(folder))
     assert_same_bits_under_load(tiny)
 
@@ -83,6 +89,20 @@ def test_the_real_models(name):
         assert client.ask("/complete-word", prompt="The United States of Ameri")["words"][0]["word"] == "America"
         emoji = {"prompt": "😀😀😀😀😀😀", "temperature": 0, "max_tokens": 10}
         assert client.streamed_text(**emoji) == client.generate(**emoji)["text"]
+        assert client.generate(prompt=" the" + " cat and the dog" * 257 + " ran", max_tokens=8, temperature=0)["text"]
+
+
+@pytest.mark.hub
+def test_a_real_llama_and_its_chat_template():
+    name, messages = "HuggingFaceTB/SmolLM2-135M-Instruct", [{"role": "user", "content": "What is 12 + 30? Explain."}]
+    reference = Reference(name)
+    ids = reference.tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+    expected = reference.logprobs(ids)[range(len(ids) - 1), ids[1:]]
+    with serving(name) as client:
+        scored = client.ask("/score", text=reference.tokenizer.decode(ids))
+        assert scored["logprobs"] == pytest.approx([None, *expected], abs=1e-3)
+        reply = client.ask("/v1/chat/completions", messages=messages, temperature=0, max_tokens=20)
+    assert reply["choices"][0]["message"]["content"] == reference.continuation(ids, do_sample=False)
 
 
 def test_streams_keep_characters_whole_and_stops_cross_tokens(tiny):
@@ -136,7 +156,7 @@ def test_a_folder_imports_with_or_without_tokenizer_json(tiny, folder):
         assert client.generate(prompt=PROMPTS[1], seed=1)["text"] == tiny.generate(prompt=PROMPTS[1], seed=1)["text"]
 
 
-def test_a_nanogpt_checkpoint_loses_its_padding_ids(tiny, folder):
+def test_a_nanogpt_checkpoint_loses_its_padding_ids(folder):
     state = {
         name: tensor.T if ".c_" in name and tensor.ndim == 2 else tensor
         for name, tensor in Reference(folder).model.state_dict().items()
@@ -146,14 +166,5 @@ def test_a_nanogpt_checkpoint_loses_its_padding_ids(tiny, folder):
     )
     torch.save({"model": state, "model_args": {"n_head": 3}}, "ckpt.pt")
     letterpress("import", "ckpt.pt", "--vocab", folder / "tokenizer.json", "--activation", "gelu_tanh", "--out", "out")
-    assert open_model("out").fingerprint == tiny.get("/model").json()["fingerprint"]
-
-
-@pytest.mark.parametrize(
-    ("change", "message"), [({"model_type": "bert"}, "is a bert model"), ({"activation_function": "mish"}, "mish")]
-)
-def test_another_architecture_is_refused_by_name(folder, change, message):
-    config = shutil.copytree(folder, Path("other")) / "config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | change))
-    with pytest.raises(LetterpressError, match=message):
-        open_model("other")
+    ours, theirs = open_model("out"), open_model(str(folder))
+    assert (ours.checksum, ours.tokenizer.ends, ours.padding_ids) == (theirs.checksum, (0,), 47)

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from letterpress.model.errors import LetterpressError
 from letterpress.model.gpt import GPT, Attend, Block, attend_to_the_past, with_rotary_positions
-from letterpress.model.importing.guessing.evidence import CLEAR_LEAD, Evidence, is_ahead
+from letterpress.model.importing.guessing.evidence import CLEAR_LEAD, SMALL_LEAD, Evidence, is_ahead
 from letterpress.model.importing.guessing.settings import Settings
 from letterpress.model.importing.vocabulary import VOCABULARY_ADVICE
 
@@ -105,7 +105,7 @@ def _check_rivals(evidence: Evidence, settings: Settings, ceiling: float) -> Non
         return
     largest = evidence.samples[-1]
     theirs, ours = evidence.losses_by(RIVALS[design], settings, largest), evidence.losses(settings, largest)
-    if is_ahead(theirs, ours, CLEAR_LEAD) and theirs.mean() < ceiling:
+    if is_ahead(theirs, ours, SMALL_LEAD) and theirs.mean() < ceiling:
         raise LetterpressError(
             f"the weights fit a model with {design} better than any that Letterpress serves (loss {theirs.mean():.3f} "
             f"against {ours.mean():.3f}); letterpress.export can tell for certain"

@@ -2,13 +2,18 @@
 
 import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from letterpress.model.errors import LetterpressError
 from letterpress.model.importing.hugging_face.files import ModelFiles
 from letterpress.model.tokenizers.chat import ChatTemplate
-from letterpress.model.tokenizers.subwords import END_OF_TEXT, SubwordTokenizer, load_library, wrapping_tokens
+from letterpress.model.tokenizers.subwords import (
+    END_OF_TEXT,
+    SubwordTokenizer,
+    byte_level_definition,
+    load_library,
+    wrapping_tokens,
+)
 from letterpress.model.tokenizers.words import from_definition
 
 NAMED_TOKENS = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
@@ -46,20 +51,6 @@ def _from_merges(files: ModelFiles) -> dict[str, Any]:
     if not vocabulary or not merges:
         raise LetterpressError("it has no tokenizer.json; save one there with tokenizer.save_pretrained")
     return byte_level_definition(vocabulary, merges)
-
-
-def byte_level_definition(vocabulary: Path, merges: Path) -> dict[str, Any]:
-    """The tokenizer.json for GPT-2's older pair of files."""
-    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-
-    try:
-        library = Tokenizer(models.BPE.from_file(str(vocabulary), str(merges)))
-    except Exception as error:  # the library raises plain Exceptions
-        raise LetterpressError(f"{vocabulary} or {merges} is damaged: {error}") from error
-    library.pre_tokenizer, library.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    if library.token_to_id(END_OF_TEXT) is not None:
-        library.add_special_tokens([END_OF_TEXT])
-    return json.loads(library.to_str())
 
 
 def _add_tokens(library: Any, files: ModelFiles, options: dict[str, Any], named: dict[str, str]) -> None:

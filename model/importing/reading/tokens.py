@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from letterpress.model.errors import LetterpressError
-from letterpress.model.importing.hugging_face.tokenizer import byte_level_definition
 from letterpress.model.importing.reading.checkpoint import Records, check_is_real, records_in
 from letterpress.model.importing.reading.pickles import is_pickle, load_pickle
+from letterpress.model.tokenizers.subwords import byte_level_definition
 from letterpress.model.training.corpus import read_text
 
 Tokens = list[str] | dict[str, Any]  # in the order of their ids, or the content of a tokenizer.json
