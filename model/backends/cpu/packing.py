@@ -19,6 +19,7 @@ ROWS_AT_ONCE = 16 * LANES  # of a matrix, so that temporary arrays stay small
 Layer = tuple[np.ndarray, np.ndarray]  # a weight and its bias
 
 
+@np.errstate(over="ignore")  # a request that meets such a number is told so
 def pack_weights(shape: Architecture, tensors: Mapping[str, np.ndarray], precision: Precision, arena: Arena) -> Weights:
     """They are good for as long as `arena` lives."""
     packer = _WeightPacker(shape, tensors, precision, arena)
