@@ -25,7 +25,7 @@ class Comparison(NamedTuple):
 
 
 def progress(workload: Workload, contender: str, measured: Measurement) -> str:
-    figures = f"{measured.rate:,.0f} a second; p50 {measured.p50 * 1e3:.3g} ms, p99 {measured.p99 * 1e3:.3g} ms"
+    figures = f"{measured.rate:,.0f} a second; p50 {measured.p50 * 1e3:,.2f} ms, p99 {measured.p99 * 1e3:,.2f} ms"
     memory = f"; {measured.memory:.0f} MB" if measured.memory else ""
     return f"{workload.name}: {contender} {measured.setting}".strip() + f": {figures}{memory}"
 

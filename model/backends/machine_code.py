@@ -6,6 +6,7 @@ Compiling takes 200 MB that a process never gives back, so a child does it.
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -23,17 +24,19 @@ ENTRIES = (run, tiled_product.entry, passes.plan_pass, passes.conclude_pass, *sa
 _lock, _loaded = threading.Lock(), threading.Event()
 
 
-def load_machine_code(cache_folder: Path) -> None:
+def load_machine_code(cache_folder: Path, make_room: Callable[[], None]) -> None:
+    """`make_room` is called before compiling, so that its memory does not come on top of another child's."""
+
+    def compile_in_child(folder: Path) -> None:
+        """Whatever it fails to compile, this process does."""
+        make_room()
+        subprocess.run([sys.executable, "-P", "-m", __name__, folder], stdin=subprocess.DEVNULL, capture_output=True)
+
     with _lock:
         if not _loaded.is_set():
-            with compile_cache(cache_folder, ENTRIES, compile_into=_compile_in_child):
+            with compile_cache(cache_folder, ENTRIES, compile_into=compile_in_child):
                 _call_every_entry()
             _loaded.set()
-
-
-def _compile_in_child(folder: Path) -> None:
-    """Whatever it fails to compile, this process does."""
-    subprocess.run([sys.executable, "-P", "-m", __name__, folder], stdin=subprocess.DEVNULL, capture_output=True)
 
 
 def _call_every_entry() -> None:

@@ -52,7 +52,7 @@ class Launcher:
 
     def start(self, model: Model, slots: int) -> Backend:
         """A LetterpressError concerns this model alone."""
-        load_machine_code(self._cache_folder)
+        load_machine_code(self._cache_folder, make_room=self._reference.close)
         shape = model.architecture
         tokens = [(7 * index + 1) % shape.vocabulary_size for index in range(min(CHECKED_TOKENS, shape.window))]
         try:
@@ -114,10 +114,3 @@ def _checked(backend: Backend, tokens: list[int], expected: np.ndarray) -> Backe
             f"from the model's definition, so it will not serve; {remedy}"
         )
     return backend
-
-
-def start_backend(
-    model: Model, kind: BackendChoice, device: Device, slots: int, threads: int, cache_folder: Path
-) -> Backend:
-    with Launcher(kind, device, "float32", threads, cache_folder) as launcher:
-        return launcher.start(model, slots)

@@ -94,8 +94,8 @@ def test_one_child_checks_many_models_and_ends_with_the_block(odd_folder):
         model = read_model(Path(sys.argv[1]))
         overflowing = replace(model, tensors={name: tensor * 1e30 for name, tensor in model.tensors.items()})
         with Launcher("auto", "cpu", "float32", 2, Path(sys.argv[2])) as launcher:
-            child = launcher._reference._child
             launcher.start(model, 1)
+            child = launcher._reference._child
             with pytest.raises(LetterpressError, match="overflow"):
                 launcher.start(overflowing, 1)
             launcher.start(model, 1)

@@ -49,6 +49,7 @@ DOTS = {
 PLAIN_MULTIPLY = Dot("", lanes=16, channels=1)
 DOT = next((dot for feature, dot in DOTS.items() if feature in CPU_FEATURES), PLAIN_MULTIPLY)
 WORD_CHANNELS = DOT.channels  # of a row of inputs, in each 32 bits
+ROUNDER_BITS = int(np.float32(ROUNDER).view(np.int32))
 WEIGHTS = ir.VectorType(ir.IntType(8), LANES * WORD_CHANNELS)  # those that meet one word: [16 outputs, channels]
 
 
@@ -96,15 +97,12 @@ def _store_low_bits(typer: Any, words: Any, at: Any, vector: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         array = context.make_array(words)(context, builder, values[0])
-        numbers = builder.sub(builder.bitcast(values[2], INTEGERS), INTEGERS([_ROUNDER_BITS] * LANES))
+        numbers = builder.sub(builder.bitcast(values[2], INTEGERS), INTEGERS([ROUNDER_BITS] * LANES))
         narrow = ir.VectorType(ir.IntType(32 // WORD_CHANNELS), LANES)
         target = builder.bitcast(builder.gep(array.data, [values[1]]), narrow.as_pointer())
         builder.store(builder.trunc(numbers, narrow), target, align=4)
 
     return types.void(words, types.intp, VECTOR), generate
-
-
-_ROUNDER_BITS = int(np.float32(ROUNDER).view(np.int32))
 
 
 def emit_widen(builder: Any, weights: Any) -> Any:
