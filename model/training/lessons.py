@@ -75,10 +75,6 @@ class Teachers:
             raise LetterpressError("a teacher's logits overflowed; leave that --teacher out")
         return torch.from_numpy(result.logits[:, : self._vocabulary_size])
 
-    def close(self) -> None:
-        for writer in self._writers:
-            writer.close()
-
 
 def _check_fit(teacher: Model, student: Model) -> None:
     if teacher.tokenizer.pieces != student.tokenizer.pieces:

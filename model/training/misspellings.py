@@ -1,6 +1,5 @@
 """How often a letter model writes an impossible word: one with three letters in a row that no word of a corpus has."""
 
-import contextlib
 import unicodedata
 from itertools import groupby
 from typing import NamedTuple
@@ -38,8 +37,7 @@ def triples_of(word: str) -> list[str]:
 def _written_words(model: Model, samples: int, machine: Machine) -> list[str]:
     tokenizer = model.tokenizer
     prompts, sampling = [tokenizer.context([])] * samples, Sampling(TEMPERATURE, end_tokens=tokenizer.ends)
-    with contextlib.closing(Writer(model, machine)) as writer:
-        results = writer.write(prompts, SAMPLE_LETTERS, sampling, first_seed=0)
+    results = Writer(model, machine).write(prompts, SAMPLE_LETTERS, sampling, first_seed=0)
     words = []
     for result in results:
         text = tokenizer.decode([token for token in result.tokens if token not in tokenizer.special])

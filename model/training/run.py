@@ -103,10 +103,6 @@ class Run:
             self.save_state()
         self.folder.finish()
 
-    def close(self) -> None:
-        if self._teachers:
-            self._teachers.close()
-
     @property
     def kept(self) -> Point:
         """The evaluation whose weights are in the folder."""

@@ -53,6 +53,3 @@ class Writer:
         ]
         batches = [rows[start : start + SLOTS] for start in range(0, len(rows), SLOTS)]
         return [result for batch in batches for result in self._backend.advance(batch)]
-
-    def close(self) -> None:
-        self._backend.close()

@@ -1,6 +1,5 @@
 """letterpress train and letterpress eval"""
 
-import contextlib
 import math
 import shlex
 import signal
@@ -98,8 +97,7 @@ def train(
     machine = _machine(device, threads)
     with naming_out_of_memory():
         run = resume_run(arguments, machine) if resume else start_run(arguments, machine, replace=force)
-        with contextlib.closing(run):
-            finished = _train_with_progress(run)
+        finished = _train_with_progress(run)
     if not finished:
         run.save_state()
         print(f"Stopped at step {run.trainer.steps_done:,}. Add --resume to the command to go on.", file=sys.stderr)

@@ -115,7 +115,6 @@ def test_a_lesson_is_the_mean_of_the_teachers_logits_on_real_and_written_rows():
     recipe = Recipe(models[0].architecture, steps=3, batch=8)
     teachers = Teachers(models, models[0], rows, recipe, Machine(torch.device("cpu"), Settings.read().cache_dir))
     lesson = teachers.lesson_for(0)
-    teachers.close()
     written = [models[0].tokenizer.decode(row) not in text for row in lesson.rows.padded().tolist()]
     assert written == [True] * 6 + [False] * 2
     oracles = [Oracle(folder) for folder in folders]
