@@ -21,6 +21,7 @@ from letterpress.model.window import Window
 PASS_CAPACITY = 256  # positions
 LARGEST_TEAM = 8
 LONGEST_REST = 1.0  # seconds on one thread, after a team was hindered
+LARGEST_REST_FACTOR = 16  # times the hindered call's own time
 SHARED_WEIGHTS = 16_000_000  # bytes; a larger model comes from main memory, so all threads share each pass
 # A pass's cost is its positions times the bytes of the weights.
 LEAST_PER_MEMBER = 4_000_000  # of a pass, under which barriers cost more than a thread gains
@@ -46,7 +47,7 @@ class KernelBackend(Backend):
             (Batch.holding(PASS_CAPACITY), Scratch.of(shape, PASS_CAPACITY, self._members), Team.of(1)[0])
             for _ in range(self.workers)
         ]
-        self._team_rests_until = 0.0
+        self._team_rests_until, self._rest_factor = 0.0, 0
 
     def advance(self, rows: Sequence[Row], worker: int = 0, all_threads: bool = True) -> list[Result]:
         work = self._packer.pack(rows, self.slots)
@@ -69,12 +70,15 @@ class KernelBackend(Backend):
         return max(1, min(self._members, cost // passes // LEAST_PER_MEMBER))
 
     def _run_as_team(self, task: Task, members: int) -> bool:
+        """One hindered call may be chance. While more follow, the team rests for longer and longer between them."""
         began = time.monotonic()
-        finished = HELPERS.run(task, members)
-        if not finished:
-            now = time.monotonic()
-            self._team_rests_until = now + min(8 * (now - began), LONGEST_REST)
-        return finished
+        if HELPERS.run(task, members):
+            self._rest_factor //= 2
+            return True
+        now = time.monotonic()
+        self._team_rests_until = now + min(self._rest_factor * (now - began), LONGEST_REST)
+        self._rest_factor = min(2 * self._rest_factor + 1, LARGEST_REST_FACTOR)
+        return False
 
     def copy(self, source: int, target: int, count: int) -> None:
         self._cache.copy(source, target, count)
