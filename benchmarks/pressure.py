@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import json
 import multiprocessing
+import random
 import resource
 import socket
 import statistics
@@ -123,7 +124,11 @@ def _withstand(running: Running, together: list[Load], times: int, seconds: floa
     watcher = multiprocessing.Process(target=_watch, args=(_address(running), running.process.pid, theirs))
     watcher.start()
     ours.recv()
-    outcomes = asyncio.run(_press(_address(running), together, times, seconds))
+    clients = [load for load in together for _ in range(times * load.clients)]
+    random.Random(0).shuffle(clients)
+    with multiprocessing.Pool(2) as pool:  # one process could not open so many sockets
+        each = [(_address(running), clients[half::2], seconds) for half in (0, 1)]
+        outcomes = sum(pool.starmap(_press_in_process, each), Counter())
     ours.send("stop")
     slowest, peak = ours.recv()
     watcher.join()
@@ -149,7 +154,11 @@ def _watch(address: tuple[str, int], pid: int, pipe) -> None:
     pipe.send((slowest, peak))
 
 
-async def _press(address: tuple[str, int], together: list[Load], times: int, seconds: float) -> Counter:
+def _press_in_process(*arguments) -> Counter:
+    return asyncio.run(_press(*arguments))
+
+
+async def _press(address: tuple[str, int], clients: list[Load], seconds: float) -> Counter:
     async def client(load: Load) -> str:
         loop = asyncio.get_running_loop()
         with socket.socket() as connection:
@@ -166,7 +175,9 @@ async def _press(address: tuple[str, int], together: list[Load], times: int, sec
                 return "dropped"
         return f"got {status}" if status else "dropped"
 
-    tasks = [asyncio.create_task(client(load)) for load in together for _ in range(times * load.clients)]
+    tasks = [asyncio.create_task(client(load)) for load in clients]
+    if not tasks:
+        return Counter()
     finished, waiting = await asyncio.wait(tasks, timeout=seconds)
     for task in waiting:
         task.cancel()

@@ -18,11 +18,13 @@ from letterpress.model.errors import LetterpressError
 from letterpress.service.app import Service, create_app
 from letterpress.service.http.connection import Connection
 from letterpress.service.http.connections import Connections
+from letterpress.service.http.lobby import Lobby
 from letterpress.service.logs import configure_logs
 from letterpress.service.settings import Settings
 
 GIL_TURN = 0.0002  # seconds; Python's 5 ms would leave a core idle between bursts
-BACKLOG = 2048
+GC_THRESHOLDS = (20_000, 20, 50)  # requests make many objects and few cycles, and a collection stalls them all
+BACKLOG = 4096
 log = logging.getLogger(__name__)
 
 
@@ -30,13 +32,12 @@ class Server(uvicorn.Server):
     """On SIGTERM: fail /ready, then refuse new work, let accepted work finish and its replies leave, and end the
     rest with errors. A second signal skips the waiting."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, listener: socket.socket) -> None:
         settings = service.settings
-        connections = Connections(settings.max_queue)
         config = uvicorn.Config(
             create_app(service),
             loop="uvloop",
-            http=functools.partial(Connection, settings, service.models.request_memory, connections),  # type: ignore[arg-type]
+            http="httptools",
             ws="none",
             lifespan="off",
             workers=1,
@@ -44,12 +45,21 @@ class Server(uvicorn.Server):
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            backlog=BACKLOG,
             timeout_keep_alive=settings.keep_alive,
             timeout_graceful_shutdown=1,
         )
         super().__init__(config)
-        self._service, self._hurry = service, False
+        self._service, self._listener, self._hurry = service, listener, False
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        """uvicorn gets no socket, since the lobby accepts the connections."""
+        settings, memory = self._service.settings, self._service.models.request_memory
+        inside = Connections(settings.max_queue)
+        protocol = functools.partial(
+            Connection, settings, memory, inside, config=self.config, server_state=self.server_state, app_state={}
+        )
+        self._lobby = Lobby(self._listener, protocol, inside, patience=settings.read_timeout)
+        await super().startup(sockets=[])
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self._hurry, self.should_exit, self._service.draining = self.should_exit, True, True
@@ -67,6 +77,7 @@ class Server(uvicorn.Server):
                 break
             await asyncio.sleep(0.02)
         engine.stop()
+        self._lobby.close()
         await super().shutdown(sockets)
 
     def _is_answering(self) -> bool:
@@ -79,16 +90,17 @@ def serve(settings: Settings) -> None:
     hang_ups: SimpleQueue[int] = SimpleQueue()
     signal.signal(signal.SIGHUP, lambda number, frame: hang_ups.put(number))
     service = Service(settings)
-    server = Server(service)
+    server = Server(service, listener)
     threading.Thread(target=_reload_on, args=(hang_ups, service), name="reloader", daemon=True).start()
     gc.freeze()  # a full collection of torch's and Numba's objects would stall every request
+    gc.set_threshold(*GC_THRESHOLDS)
     sys.setswitchinterval(GIL_TURN)
     try:
         listener.listen(BACKLOG)
     except OSError as error:
         raise LetterpressError(f"cannot listen on port {settings.port}: {error.strerror}") from None
     _announce(service, listener)
-    server.run([listener])
+    server.run()
 
 
 def _reload_on(hang_ups: SimpleQueue[int], service: Service) -> None:

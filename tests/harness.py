@@ -113,9 +113,9 @@ def serving(model=SHAKESPEARE, **settings):
     """A server in a thread of this process. `client.service` is its inside."""
     models = [*map(str, model)] if isinstance(model, list) else str(model)
     service = Service(Settings.read(model=models, **({"device": "cpu", "shutdown_grace": 0} | settings)))
-    server, listener = Server(service), socket.create_server(("127.0.0.1", 0))
-    port = listener.getsockname()[1]
-    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+    server, port = Server(service, listener), listener.getsockname()[1]
+    thread = threading.Thread(target=server.run, daemon=True)
     thread.start()
     try:
         with Client(port) as client:

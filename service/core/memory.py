@@ -11,7 +11,8 @@ from letterpress.service.core.settings import CoreSettings
 from letterpress.service.errors import Overloaded, TooMuchWork
 
 MIB = 1 << 20
-USUAL_FOR_REQUESTS, LEAST_FOR_REQUESTS = 96 * MIB, 8 * MIB
+USUAL_FOR_REQUESTS, LEAST_FOR_REQUESTS = 64 * MIB, 8 * MIB
+MORE_FOR_EACH_TOKEN = 1024  # of the vocabulary, since a search holds many positions' logits
 LEAST_USUAL_KV, MOST_USUAL_KV = 32 * MIB, 256 * MIB
 USABLE = 0.9  # of a limit; the rest is for the allocator's waste, scratch space and sockets
 # A request must leave free so many times its own size, up to a share of the whole. So large ones never
@@ -46,8 +47,9 @@ def plan_memory(settings: CoreSettings, backends: Collection[Backend], loaded: i
             f"serving needs at least {needed:,.0f} MiB of memory, and the limit is {limit / MIB:,.0f}; "
             "raise --memory-mb or the container's limit"
         )
-    kv_cache = int(min(kv_cache, max(free - USUAL_FOR_REQUESTS, free / 2, least_kv)))
-    requests = free - kv_cache if settings.memory_mb else min(free - kv_cache, USUAL_FOR_REQUESTS)
+    usual = USUAL_FOR_REQUESTS + MORE_FOR_EACH_TOKEN * max(backend.shape.vocabulary_size for backend in backends)
+    kv_cache = int(min(kv_cache, max(free - usual, free / 2, least_kv)))
+    requests = free - kv_cache if settings.memory_mb else min(free - kv_cache, usual)
     return MemoryPlan(kv_cache, int(requests))
 
 

@@ -72,7 +72,8 @@ class Engine:
         if self._lock.acquire(timeout=CLOSING_PATIENCE):
             try:
                 self._withdraw_closing()
-                self._rouse_if_needed()
+                if job.unfinished and job.started_at:  # its slots may be what others wait for
+                    self._rouse_if_needed()
             finally:
                 self._lock.release()
 

@@ -3,7 +3,6 @@
 import asyncio
 import math
 import time
-from http import HTTPStatus
 from typing import Any
 
 import httptools
@@ -13,7 +12,7 @@ from letterpress.model.errors import LetterpressError
 from letterpress.service.core.memory import RequestMemory, Reservation
 from letterpress.service.errors import Overloaded
 from letterpress.service.http.connections import Connections
-from letterpress.service.http.errors import HeadersTooLarge, Malformed, TooSlow, refusal_of
+from letterpress.service.http.errors import HeadersTooLarge, Malformed, TooSlow, closing_reply
 from letterpress.service.http.uploads import Upload
 from letterpress.service.settings import Settings
 
@@ -36,7 +35,7 @@ class Connection(HttpToolsProtocol):
         self._upload: Upload | None = None
         self._reading: asyncio.TimerHandle | None = None
         self._writing: asyncio.TimerHandle | None = None
-        self._in_request = self._in_headers = False
+        self._in_request = self._in_headers = self._closes_after_body = False
         self._header_bytes = 0
         self._heard_at = time.monotonic()
 
@@ -57,7 +56,6 @@ class Connection(HttpToolsProtocol):
         super().connection_made(transport)
         transport.set_write_buffer_limits(MOST_UNCOUNTED_UNSENT)
         self._others.add(self)
-        self._close_if_idle_for(min(self._settings.read_timeout, self.timeout_keep_alive))
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
@@ -107,6 +105,8 @@ class Connection(HttpToolsProtocol):
             _check_header_size(header_bytes)
             super().on_headers_complete()
             self._upload = Upload(self.scope, header_bytes, self._memory, self._settings.max_body_bytes)  # type: ignore[arg-type]
+            # Closing while a body still arrives would reset the connection, and lose an early refusal.
+            self._closes_after_body, self.cycle.keep_alive = not self.cycle.keep_alive, True
         self._in_headers = False
         self._half_headers.release()
 
@@ -121,8 +121,11 @@ class Connection(HttpToolsProtocol):
         if self._reading:
             self._reading.cancel()
             self._reading = None
+        if self._closes_after_body:
+            self.cycle.keep_alive = False
         if self.cycle.response_complete:  # it was refused before its body was in
-            self._close_if_idle_for(self.timeout_keep_alive)
+            idle = 0 if self._closes_after_body else self.timeout_keep_alive
+            self.timeout_keep_alive_task = self.loop.call_later(idle, self.timeout_keep_alive_handler)
         super().on_message_complete()
 
     def _count_half_headers(self, size: int) -> None:
@@ -155,9 +158,6 @@ class Connection(HttpToolsProtocol):
         if self._writing:
             self._writing.cancel()
 
-    def _close_if_idle_for(self, seconds: float) -> None:
-        self.timeout_keep_alive_task = self.loop.call_later(seconds, self.timeout_keep_alive_handler)
-
     def _refuse(self, error: LetterpressError) -> None:
         if self.transport.is_closing():
             return
@@ -165,10 +165,7 @@ class Connection(HttpToolsProtocol):
             self.cycle.response_complete if self._in_headers else not self.cycle.response_started
         )
         if is_first_unanswered and not self.pipeline:
-            code, _, body = refusal_of(error)
-            status = HTTPStatus(code)
-            head = f"HTTP/1.1 {status.value} {status.phrase}\r\ncontent-type: application/json\r\nconnection: close\r\n"
-            self.transport.write(f"{head}content-length: {len(body)}\r\n\r\n".encode() + body)
+            self.transport.write(closing_reply(error))
         self.transport.close()
 
 

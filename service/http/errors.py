@@ -1,5 +1,6 @@
 """The errors that only HTTP has, the table from errors to statuses, and the one shape that clients see."""
 
+from http import HTTPStatus
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -101,3 +102,11 @@ def refusal_of(error: LetterpressError, path: str = "") -> Refusal:
         headers={"allow": error.allowed} if isinstance(error, WrongMethod) else kind.headers,
         body=reply.model_dump_json().encode(),
     )
+
+
+def closing_reply(error: LetterpressError) -> bytes:
+    """A whole reply, for a connection that no route will see."""
+    code, headers, body = refusal_of(error)
+    headers = headers | {"content-type": "application/json", "content-length": str(len(body)), "connection": "close"}
+    lines = [f"HTTP/1.1 {code} {HTTPStatus(code).phrase}", *(f"{name}: {value}" for name, value in headers.items())]
+    return "\r\n".join([*lines, "", ""]).encode() + body

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-NUMBERS_AT_ONCE = 1 << 15
+NUMBERS_AT_ONCE = 1 << 12
 
 
 class LongList:

@@ -20,6 +20,7 @@ EVENT_HEADERS = [
 ]
 SMALL_BODY = 1 << 13  # bytes that are parsed with no turn
 CHUNK = 1 << 16  # bytes of a reply that are made in one turn
+CHUNK_COPIES = 3  # that the encoder holds while a client is slow to read
 # What Python's objects take for a body: for each comma, for each JSON object, and at most for each byte.
 ITEM_BYTES, OBJECT_BYTES, MOST_EXPANSION = 40, 600, 32
 NOT_AN_OBJECT = 'the body must be a JSON object in UTF-8, such as {"prompt": "ROMEO:"}'
@@ -49,8 +50,10 @@ async def send_json(send: Send, caller: Caller, reply: Any) -> None:
     if is_last:
         await _send_whole(send, 200, chunk)
         return
+    caller.reserve(CHUNK_COPIES * len(chunk), "ask for less")
     await send({"type": "http.response.start", "status": 200, "headers": [JSON_TYPE]})
     await _send_body(send, chunk)
+    del chunk
     await _send_pieces(send, caller, pieces)
     await _send_body(send, b"", is_last=True)
 

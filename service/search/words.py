@@ -87,6 +87,7 @@ class WordSearch:
             growth = max(0, len(open_branches) - reserved)
             job.caller.reserve(growth * BRANCH_BYTES + 8 * len(batch) * len(root.tokens), "send a shorter prompt")
             reserved += growth
+            forks = []  # so that their probabilities are freed while we wait
             forks = await self._continuations.extend(job, window, batch)
 
     def _most_steps(self, length: int) -> int:

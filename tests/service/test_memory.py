@@ -5,6 +5,7 @@ import json
 import resource
 import signal
 import time
+import urllib.request
 
 import pytest
 
@@ -36,6 +37,11 @@ def test_uploads_that_never_finish_take_a_bounded_share_and_leave_room_for_small
         assert tight.service.models.request_memory.used <= 12 * MIB
         assert tight.refusal("/generate", 429, prompt="a" * 10**6)["code"] == "queue_full"
         tight.generate(max_tokens=5)
+
+
+def test_a_client_that_asks_to_close_still_gets_an_early_refusal(client):
+    with pytest.raises(urllib.error.HTTPError, match="413"):
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{client.url}/generate", b" " * 8 * MIB)
 
 
 def test_what_could_never_fit_is_told_the_limit(tight):
@@ -99,12 +105,12 @@ def test_json_in_pieces_is_the_whole_json():
 @pytest.mark.parametrize(
     ("settings", "cgroup", "kv_cache", "requests"),
     [
-        ({}, None, 256, 96),
-        ({}, 800, 124, 96),
-        ({"memory_mb": 800}, None, 124, 96),
-        ({"memory_mb": 4000}, 800, 124, 96),
+        ({}, None, 256, 64),
+        ({}, 800, 156, 64),
+        ({"memory_mb": 800}, None, 156, 64),
+        ({"memory_mb": 4000}, 800, 156, 64),
         ({"memory_mb": 4000}, None, 2304, 796),
-        ({"cache_mb": 100}, None, 100, 96),
+        ({"cache_mb": 100}, None, 100, 64),
         ({}, 600, 20, 20),
     ],
 )
@@ -112,7 +118,8 @@ def test_the_budget_follows_the_setting_and_the_cgroup(monkeypatch, settings, cg
     backend = ToyBackend(window=1024, slots=64)
     backend.kv_bytes = lambda positions: positions * 36 * 1024  # as distilgpt2's
     monkeypatch.setattr(memory, "memory_limit", lambda: cgroup and cgroup * MIB)
-    assert plan_memory(CoreSettings(**settings), [backend], loaded=500 * MIB) == (kv_cache * MIB, requests * MIB)
+    plan = plan_memory(CoreSettings(**settings), [backend], loaded=500 * MIB)
+    assert [round(part / MIB) for part in plan] == [kv_cache, requests]
     with pytest.raises(LetterpressError, match="needs at least"):
         plan_memory(CoreSettings(memory_mb=520), [backend], loaded=500 * MIB)
 
