@@ -25,13 +25,15 @@ class Window(NamedTuple):
         return self.size - self.stride
 
     def start(self, length: int) -> int:
-        return window_start(length, self.size, self.stride)
+        return window_start(length, self.size, self.stride) if length > self.size else 0
 
     def visible(self, tokens: list[int]) -> list[int]:
         return tokens[self.start(len(tokens)) :]
 
     def cost(self, cached: int, length: int) -> int:
         """The positions to compute for a text to grow to `length`. Both counts are from the window's start."""
+        if length <= self.size:
+            return length - cached
         moves = self.start(length) // self.stride
         return length - cached + moves * self.move_cost
 

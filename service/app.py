@@ -30,14 +30,12 @@ class Service:
         """Everything slow happens here, before the port opens."""
         self.settings, self.metrics = settings, Metrics()
         admission = Admission(settings.max_queue, settings.request_timeout)
-        self.models = Models(settings.model, settings, admission, self.metrics.monitor_for)
-        self.metrics.watch(self.models)
-        self.metrics.start_at_zero(self.models.by_name, POST_PATHS)
+        self.models = Models(settings.model, settings, admission, self.metrics.monitors.__getitem__)
+        self.metrics.watch(self.models, POST_PATHS)
         self.draining = False
 
     def reload(self) -> None:
-        self.metrics.reloaded(is_ok=self.models.reload())
-        self.metrics.start_at_zero(self.models.by_name, POST_PATHS)
+        self.metrics.reloads["ok" if self.models.reload() else "failed"] += 1
         logging.getLogger(__name__).info("read the model folders again, and have %s", ", ".join(self.models.by_name))
 
 

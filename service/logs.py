@@ -1,5 +1,6 @@
 """Logs as one JSON object a line, on standard error. They never hold a client's text."""
 
+import asyncio
 import json
 import logging
 import sys
@@ -7,6 +8,7 @@ import time
 
 QUIET_ROUTES = frozenset({"/health", "/ready", "/metrics"})  # logged at the debug level
 requests = logging.getLogger("letterpress.requests")
+_unwritten: list[str] = []
 
 
 class JsonFormatter(logging.Formatter):
@@ -27,10 +29,21 @@ def configure_logs(level: str) -> None:
 
 
 def log_request(request_id: str, method: str, route: str, status: int, seconds: float) -> None:
-    """Written directly, to spare each request a log record and a formatter. No argument needs escaping."""
+    """Written directly, to spare each request a log record and a formatter. No argument needs escaping.
+
+    The lines of one round of the event loop share one system call.
+    """
     level, name = (logging.DEBUG, "debug") if route in QUIET_ROUTES else (logging.INFO, "info")
     if requests.isEnabledFor(level):
-        sys.stderr.write(
+        if not _unwritten:
+            asyncio.get_running_loop().call_soon(_write_lines)
+        _unwritten.append(
             f'{{"time": {time.time():.3f}, "level": "{name}", "message": "request", "request_id": "{request_id}", '
             f'"method": "{method}", "route": "{route}", "status": {status}, "seconds": {seconds:.6f}}}\n'
         )
+
+
+def _write_lines() -> None:
+    lines = "".join(_unwritten)
+    _unwritten.clear()
+    sys.stderr.write(lines)

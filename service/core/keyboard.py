@@ -1,5 +1,8 @@
 """What a predictive keyboard asks: the next letter, and the word that is being typed."""
 
+from collections.abc import Callable, Iterable
+from typing import Any
+
 import numpy as np
 
 from letterpress.model.sampling.distribution import token_mask
@@ -18,10 +21,17 @@ from letterpress.service.search.continuations import KeptLogits
 from letterpress.service.search.letters import MOST_FOLLOWED
 from letterpress.service.search.words import BATCH, LONGEST_WORD, typed_word
 
-LOGIT_BYTES = 12  # as a float32, and as a probability
+
+def _candidates(letters: Iterable[str], probabilities: np.ndarray) -> list[Candidate]:
+    return list(map(Candidate, letters, probabilities.tolist()))
 
 
-async def next_letter(model: ServedModel, caller: Caller, parameters: NextLetterParameters) -> NextLetterResult:
+async def next_letter(
+    model: ServedModel,
+    caller: Caller,
+    parameters: NextLetterParameters,
+    list_candidates: Callable[[Iterable[str], np.ndarray], Any] = _candidates,
+) -> NextLetterResult:
     """The next letter, and the probabilities that it was drawn from."""
     model.check_sees_letters("next-letter")
     prompt, window = await read_prompt(model, caller, parameters.prompt, parameters), model.window(parameters)
@@ -29,7 +39,7 @@ async def next_letter(model: ServedModel, caller: Caller, parameters: NextLetter
         sampling, kept = await token_sampling(model, caller, parameters), KeptLogits()
         with _admit(model, caller, window, prompt, batch=1) as job:
             await job.run([TokenSequence(window, prompt.context, observer=kept.observe)])
-        logits, mask = kept[0][0], token_mask(len(letters))
+        logits, mask = kept[0][0], model.any_token
     else:
         sampling = draw_settings(model, parameters)
         letters, logits, mask = await _letters_from_subwords(model, caller, parameters, prompt)
@@ -37,8 +47,8 @@ async def next_letter(model: ServedModel, caller: Caller, parameters: NextLetter
     seed = first_seed(model, parameters)
     chosen, probabilities = draw_one(logits, mask, sampling, seed, window.visible(prompt.context))
     model.monitor.wrote(1)
-    order = np.argsort(-probabilities, kind="stable")[: np.count_nonzero(probabilities)]
-    candidates = list(map(Candidate, [letters[index] for index in order.tolist()], probabilities[order].tolist()))
+    order = (-probabilities).argsort(kind="stable")[: np.count_nonzero(probabilities)]
+    candidates = list_candidates(map(letters.__getitem__, order.tolist()), probabilities[order])
     return NextLetterResult(letters[chosen], candidates, seed, model.name, prompt.changes)
 
 
@@ -82,6 +92,6 @@ async def complete_word(model: ServedModel, caller: Caller, parameters: Complete
 def _admit(model: ServedModel, caller: Caller, window: Window, prompt: Prompt, batch: int) -> JobHandle:
     """For the prompt's last word, and then for steps of up to `batch` branches."""
     length, scored = len(prompt.context), model.continuations.backed_up(prompt.context) + 1
-    caller.reserve(LOGIT_BYTES * max(batch, scored) * model.architecture.vocabulary_size, "raise the limit")
+    caller.reserve(4 * max(batch, scored) * model.architecture.vocabulary_size, "raise the limit")
     longest = length + LONGEST_WORD * (batch > 1)
     return model.admit(caller, cost_of(window, length, min(scored, length)), longest, prompt.token_count)

@@ -43,7 +43,15 @@ async def read_prompt(
     whole: bool = False,
 ) -> Prompt:
     """`whole` is for requests that use all of the text, and not only the window at its end."""
-    reader = _Reader(model.tokenizer, model.window(parameters), whole, adds_start=not isinstance(given, ChatTokens))
+    window = model.window(parameters)
+    if (
+        isinstance(given, str)
+        and len(given) <= min(window.size, PIECE)
+        and (plain := _read_plain(model.tokenizer, window, given))
+    ):
+        caller.reserve(TOKEN_BYTES * len(plain.context), SHORTER)
+        return plain
+    reader = _Reader(model.tokenizer, window, whole, adds_start=not isinstance(given, ChatTokens))
     if not isinstance(given, str):
         reader.add(await decode_ids(model.tokenizer, caller, given, param), given)
     elif len(given) <= PIECE:
@@ -56,6 +64,18 @@ async def read_prompt(
         _refuse_unknown(model.tokenizer, given, reader.first_to_name(given), param)
     caller.reserve(TOKEN_BYTES * (len(prompt.context) + len(prompt.tokens)), SHORTER)
     return prompt
+
+
+def _read_plain(tokenizer: Tokenizer, window: Window, text: str) -> Prompt | None:
+    """The usual prompt is in the model's own letters and fits its window, and is spared the reader's bookkeeping."""
+    spelling = tokenizer.spell(text, skip_unknown=True)
+    if spelling.replaced or spelling.skipped:
+        return None
+    tokens = tokenizer.encode(text)
+    context = tokenizer.context(tokens)
+    if len(context) > window.size or (tokenizer.reads_lines and tokenizer.end in tokens):
+        return None
+    return Prompt(context, len(tokens), len(text), PromptChanges({}, [], 0), text, tokens)
 
 
 async def decode_ids(tokenizer: Tokenizer, caller: Caller, tokens: list[int], param: str) -> str:

@@ -1,7 +1,8 @@
 """A request's parameters become the sampler's settings, its samples' seeds and its stop strings."""
 
 import json
-import secrets
+import random
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +16,11 @@ from letterpress.service.engine.handle import Caller
 from letterpress.service.errors import InvalidRequest, Unsupported
 
 LOW_32_BITS = 0xFFFFFFFF
+_seeds = random.Random()  # our own, so that a notebook's random.seed does not fix them
 ANY_OBJECT = '{"type": "object"}'
 
 
-def draw_settings(model: ServedModel, parameters: DrawParameters) -> Sampling:
+def draw_settings(model: ServedModel, parameters: DrawParameters, **more: Any) -> Sampling:
     """What acts alike on tokens, and on the letters that a subword model's tokens add up to."""
     top_k = parameters.top_k or 0
     return Sampling(
@@ -27,6 +29,7 @@ def draw_settings(model: ServedModel, parameters: DrawParameters) -> Sampling:
         top_p=float(parameters.top_p),
         min_p=float(parameters.min_p),
         sampler=parameters.sampler or model.defaults.sampler,
+        **more,
     )
 
 
@@ -35,7 +38,9 @@ async def token_sampling(
 ) -> Sampling:
     allowed = _allowed_tokens(model, parameters)
     constraints = constraints_of(parameters, schema, allowed)
-    return draw_settings(model, parameters)._replace(
+    return draw_settings(
+        model,
+        parameters,
         mask=_mask(model, caller, allowed, parameters),
         end_tokens=model.tokenizer.ends,
         logits_width=model.logits_width,
@@ -112,7 +117,7 @@ def first_seed(model: ServedModel, parameters: DrawParameters) -> int:
     """A seed that gives the same text as the request's, and that JavaScript's numbers hold exactly."""
     seed = model.settings.seed if parameters.seed is None else parameters.seed
     if seed is None:
-        return secrets.randbits(32)
+        return _seeds.getrandbits(32)
     return seed if abs(seed) < 2**53 - 2**10 else seed & LOW_32_BITS
 
 

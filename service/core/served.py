@@ -2,6 +2,7 @@
 
 from letterpress.model.backends.base import Backend
 from letterpress.model.errors import LetterpressError
+from letterpress.model.sampling.distribution import token_mask
 from letterpress.model.storage.model import Model
 from letterpress.model.window import Window, largest_stride
 from letterpress.service.core.memory import MIB
@@ -39,6 +40,7 @@ class ServedModel:
         if self.default_window.stride > self.largest_stride:
             raise LetterpressError(f"--stride must be at most half the window of {self.name}, {self.largest_stride}")
         self.queue = engine.add_model(backend, model.tokenizer.pieces, settings.prefix_reuse, monitor)
+        self.any_token = token_mask(model.architecture.vocabulary_size)
         self.tables = Tables(model.tokenizer, tables)
         self.continuations = Continuations(model.tokenizer)
         self.word_search = WordSearch(model.architecture, model.tokenizer, self.continuations)
@@ -83,13 +85,15 @@ class ServedModel:
     def admit(self, caller: Caller, positions: int, longest: int, prompt_tokens: int) -> JobHandle:
         """For work of so many `positions` in all, on texts of up to `longest` tokens."""
         window = self.architecture.window
-        slot, limit = self.backend.kv_bytes(min(longest, window)), self.engine.kv_memory.limit
+        slot, limit = self.queue.slots.kv_bytes(min(longest, window)), self.engine.kv_memory.limit
         if slot > limit:
             raise TooMuchWork(
                 f"a text of {longest:,} tokens needs {slot / MIB:,.0f} MiB of KV cache, and the limit is "
                 f"{limit / MIB:,.0f} MiB (see --memory-mb); send less text, or ask for fewer tokens"
             )
-        remedy = "ask for fewer tokens" + (f", or send a stride of up to {self.largest_stride}" * (longest > window))
+        remedy = "ask for fewer tokens"
+        if longest > window:
+            remedy += f", or send a stride of up to {self.largest_stride}"
         job = JobHandle(self.engine, self.queue, caller, positions, remedy)
         self.monitor.accepted(prompt_tokens)
         return job

@@ -11,6 +11,7 @@ from letterpress.service.engine.prefixes import BLOCK
 from letterpress.service.engine.sequence import TokenSequence
 
 LEAST_QUOTA = 1 / 4  # of a long burst, that one job may take beside a lighter one
+WELL_FILLED, LONGER_WHEN_FILLED = 8, 3  # with so many rows a short burst may last longer, as Python pays for each row
 PREEMPTION_RATIO = 2  # a job with no slot takes one from a job that has so many times its work left
 
 
@@ -27,7 +28,7 @@ class Batcher:
 
     def fill(self, most_rows: int) -> Burst | None:
         """Jobs add one sequence each, round after round, so a request's turn does not grow with its samples."""
-        turns = deque(sorted(self._queue.jobs, key=attrgetter("due")))
+        turns = deque(sorted([job for job in self._queue.jobs if job.ready or job.waiting], key=attrgetter("due")))
         while turns and self._room and len(self._chosen) < most_rows:
             job = turns.popleft()
             if self._add_one(job) and (job.ready or job.waiting):
@@ -46,21 +47,25 @@ class Batcher:
         if not line or taken >= self._quota:
             return False
         sequence = line[0]
-        if self._room < sequence.next_pass <= self._quota:
+        needed = sequence.next_pass
+        if self._room < needed <= self._quota:
             return False  # a later burst can take its pass whole
         if sequence.trace and any(other.trace for _, other, _ in self._chosen):
             return False  # a call fills one trace
-        can_run = not self._is_read_elsewhere(job.slots[sequence]) if job.ready else self._seat(job, sequence)
-        if not can_run:
+        if line is job.waiting:
+            if not self._seat(job, sequence):
+                return False
+            needed = sequence.next_pass
+        elif job.slots[sequence].readers and self._is_read_elsewhere(job.slots[sequence]):
             return False
-        line.remove(sequence)
-        positions = min(sequence.next_pass, self._room, self._quota - taken)
+        line.popleft()
+        positions = min(needed, self._room, self._quota - taken)
         self._chosen.append((job, sequence, positions))
         self._room, self._taken[job] = self._room - positions, taken + positions
         return True
 
     def _is_read_elsewhere(self, slot: Slot) -> bool:
-        return bool(slot.readers) and slot.readers > sum([copy.source is slot for copy in self._copies])
+        return slot.readers > sum([copy.source is slot for copy in self._copies])
 
     def _seat(self, job: Job, sequence: TokenSequence) -> bool:
         slots = self._queue.slots
@@ -95,14 +100,16 @@ class Batcher:
 
     def _members(self) -> list[Member]:
         """The room that first passes leave over goes to further steps."""
-        extra, members = self._room // len(self._chosen), []
-        passes = self._queue.backend.burst_passes * self._threads
+        backend, room, quota, members = self._queue.backend, self._room, self._quota, []
+        if backend.has_short_bursts and len(self._chosen) >= WELL_FILLED and room:
+            room, quota = room + (LONGER_WHEN_FILLED - 1) * quota, LONGER_WHEN_FILLED * quota
+        extra, passes = room // len(self._chosen), backend.burst_passes * self._threads
         if not self._all_threads:
             passes = -(-passes // 2)  # so that arrivals join, and share the passes, sooner
         for job, sequence, positions in self._chosen:
             slot = job.slots[sequence]
             slot.in_burst = True
-            row = sequence.plan_row(slot.index, positions + min(extra, self._quota - self._taken[job]), passes)
+            row = sequence.plan_row(slot.index, positions + min(extra, quota - self._taken[job]), passes)
             members.append(Member(job, sequence, slot, row, sequence.remaining))
         return members
 

@@ -30,22 +30,18 @@ class Burst:
     members: list[Member]
     copies: list[Copy]  # of prefixes that members reuse
     failed: bool = True  # until it has run
+    written: int = 0  # tokens
     overflowed: set[Job] = field(default_factory=set)
 
     def run(self, worker: int) -> None:
         """It needs no lock: its sequences and slots belong to this thread until it ends."""
-        backend, monitor, written = self.queue.backend, self.queue.monitor, 0
+        backend = self.queue.backend
         for source, target, positions in self.copies:
             backend.copy(source.index, target.index, positions)
         results = backend.advance([member.row for member in self.members], worker % backend.workers, self.all_threads)
         for member, result in zip(self.members, results, strict=True):
             if result.overflowed:
                 self.overflowed.add(member.job)
-                continue
-            length = len(member.sequence.tokens)
-            member.sequence.record(member.row, result)
-            written += len(member.sequence.tokens) - length
-        monitor.batch(len(results))
-        if written:
-            monitor.wrote(written)
+            else:
+                self.written += member.sequence.record(member.row, result)
         self.failed = False

@@ -119,13 +119,17 @@ class Engine:
         now, monitor = time.monotonic(), burst.queue.monitor
         jobs: dict[Job, None] = {}
         for member in burst.members:
-            jobs[member.job] = None
-            member.job.most_written = max(member.job.most_written, member.sequence.written)
+            job, written = member.job, member.sequence.written
+            jobs[job] = None
+            if written > job.most_written:
+                job.most_written = written
         for job in jobs if burst.failed else ():
             self._fail(job, Failure("the model failed on this request's batch; send the request again"))
         for job in burst.overflowed:
             self._fail(job, ModelOverflow("the model's weights overflow to NaN or infinity on this text"))
         self._scheduler.end_burst(burst, now - began)
+        monitor.batch(len(burst.members))
+        monitor.wrote(burst.written)
 
         for job in jobs:
             if not job.started_at:

@@ -55,13 +55,20 @@ class Job:
 
     def seat(self, sequence: TokenSequence, slot: Slot, cached: int) -> None:
         self.slots[sequence] = slot
-        self._set_cached(sequence, cached)
+        if cached:
+            self._set_cached(sequence, cached)
 
     def unseat(self, sequence: TokenSequence) -> None:
+        """For a sequence that goes on later."""
         self.queue.slots.release(self.slots.pop(sequence))
         self._set_cached(sequence, 0)
 
+    def drop(self, sequence: TokenSequence) -> None:
+        """For one that does not."""
+        self.queue.slots.release(self.slots.pop(sequence))
+        self.remaining -= sequence.remaining
+
     def _set_cached(self, sequence: TokenSequence, count: int) -> None:
-        if not sequence.finish_reason:
-            self.remaining += sequence.computed - sequence.start - count
-            sequence.set_cached(count)
+        self.remaining -= sequence.remaining
+        sequence.set_cached(count)
+        self.remaining += sequence.remaining

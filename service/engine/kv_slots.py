@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 from letterpress.model.backends.base import Backend
@@ -52,6 +53,7 @@ class KVSlots:
 
     def __init__(self, backend: Backend, pieces: Sequence[bytes], memory: KVMemory, reuse: bool) -> None:
         self._backend, self._pieces, self._memory, self._reuse = backend, pieces, memory, reuse
+        self.kv_bytes = cache(backend.kv_bytes)
         self._unused = [Slot(index) for index in reversed(range(backend.slots))]
         self._idle: OrderedDict[Slot, None] = OrderedDict()  # the next to be overwritten first
         self._by_key: dict[tuple[int, ...], dict[Slot, None]] = {}
@@ -62,21 +64,23 @@ class KVSlots:
 
     def has_room(self, positions: int, leave_spare: bool) -> bool:
         share = 1 - SPARE_SHARE * leave_spare
-        fits = self._memory.held + self._backend.kv_bytes(positions) <= share * self._memory.limit
+        fits = self._memory.held + self.kv_bytes(positions) <= share * self._memory.limit
         return fits and self.held < share * self._backend.slots
 
     def claim(self, tokens: list[int], reusable: int, positions: int, job_number: int) -> Claim | None:
         """A slot with room for so many positions, and as many as `reusable` of `tokens` computed already."""
-        source, reused = self._best_match(tokens, reusable, job_number)
+        alike = self._by_key.get(tuple(tokens[:KEY_LENGTH]))
+        source, reused = self._best_match(alike, tokens, reusable, job_number) if alike else (None, 0)
         if source and self._may_take_over(source, reused, job_number):
             slot = source
         elif not (slot := self._vacant(keep=source)):  # type: ignore[assignment]
             return None
-        if not self._hold(slot, self._backend.kv_bytes(positions), keep=source):
+        if not self._hold(slot, self.kv_bytes(positions), keep=source):
             return None
         if source and len(source.tokens) < reused:  # its memory was needed
             source, reused = None, 0
-        self.remember(slot, tokens[:reused], reused, job_number)
+        if reused or slot.tokens:
+            self.remember(slot, tokens[:reused], reused, job_number)
         return Claim(slot, reused, None if source is slot else source)
 
     def remember(self, slot: Slot, tokens: list[int], prompt_length: int, job_number: int) -> None:
@@ -106,9 +110,11 @@ class KVSlots:
         for slot in [slot for slot in self._idle if not slot.readers]:
             self.evict(slot)
 
-    def _best_match(self, tokens: list[int], reusable: int, job_number: int) -> tuple[Slot | None, int]:
+    def _best_match(
+        self, alike: dict[Slot, None], tokens: list[int], reusable: int, job_number: int
+    ) -> tuple[Slot | None, int]:
         best, most = None, 0
-        for slot in reversed(self._by_key.get(tuple(tokens[:KEY_LENGTH]), {})):
+        for slot in reversed(alike):
             if most == reusable:
                 break
             if slot.in_burst or len(slot.tokens) <= most or slot.tokens[most] != tokens[most]:
@@ -128,10 +134,13 @@ class KVSlots:
         return is_last or (source.job_number != job_number and len(source.tokens) - reused <= BLOCK)
 
     def _vacant(self, keep: Slot | None) -> Slot | None:
-        oldest = next((slot for slot in self._idle if slot is not keep and not slot.readers), None)
-        if not self._unused or (oldest and (not oldest.tokens or self._memory.used + oldest.size > self._memory.limit)):
-            return oldest
-        return self._unused[-1]
+        """An unused one, unless an idle one holds nothing or memory is short."""
+        for slot in self._idle:
+            if slot is not keep and not slot.readers:
+                if not self._unused or not slot.tokens or self._memory.used + slot.size > self._memory.limit:
+                    return slot
+                break
+        return self._unused[-1] if self._unused else None
 
     def _hold(self, slot: Slot, size: int, keep: Slot | None) -> bool:
         memory = self._memory
@@ -143,12 +152,13 @@ class KVSlots:
             memory.idle.move_to_end(keep)
         if slot is not keep and slot.size > 2 * size and memory.used + size > memory.limit:
             self._clear(slot)  # a short text must not tie up the memory that a long one left
-        if not memory.make_room(max(size - slot.size, 0)):
-            self._clear(slot)
-            self._unused.append(slot)
-            return False
-        memory.used += max(size - slot.size, 0)
-        slot.size = max(slot.size, size)
+        if size > slot.size:
+            if not memory.make_room(size - slot.size):
+                self._clear(slot)
+                self._unused.append(slot)
+                return False
+            memory.used += size - slot.size
+            slot.size = size
         memory.held += slot.size
         return True
 

@@ -12,16 +12,12 @@ class Output:
 
     def __init__(self, tokenizer: Tokenizer, stops: Sequence[bytes], min_tokens: int = 0, healed: int = 0) -> None:
         """No stop string begins in the first `min_tokens`. The first `healed` bytes are the prompt's own."""
-        self._tokenizer, self._stops = tokenizer, stops
+        self._tokenizer, self.stops = tokenizer, stops
         self._protected_tokens, self._healed = min_tokens, healed
         self._search_from = 0  # in the pending bytes
         self._held_back = max(map(len, stops), default=1) - 1  # so many bytes may yet begin a stop string
         self._pending = b""
         self.stopped = False
-
-    @property
-    def has_stops(self) -> bool:
-        return bool(self._stops)
 
     def add(self, tokens: list[int], ended: bool) -> int:
         """Take new tokens, and return how many of them count. Those past a stop string do not."""
@@ -33,7 +29,9 @@ class Output:
         if self._protected_tokens > 0:
             self._search_from = before + len(self._tokenizer.utf8(tokens[: self._protected_tokens]))
             self._protected_tokens -= len(tokens)
-        found = [(self._pending.find(stop, self._search_from), stop) for stop in self._stops]
+        if not self.stops:
+            return len(tokens)
+        found = [(self._pending.find(stop, self._search_from), stop) for stop in self.stops]
         matches = [(at + len(stop), at) for at, stop in found if at >= 0]
         if not matches:
             return len(tokens)
@@ -46,7 +44,11 @@ class Output:
 
     def take(self, final: bool) -> str:
         """The new text that is sure to stay. It never ends inside a character."""
-        sure = self._pending if final else self._pending[: max(0, len(self._pending) - self._held_back)]
+        sure = (
+            self._pending
+            if final or not self._held_back
+            else self._pending[: max(0, len(self._pending) - self._held_back)]
+        )
         text, used = codecs.utf_8_decode(sure, "replace", final)
         self._pending = self._pending[used:]
         self._search_from = max(0, self._search_from - used)

@@ -46,7 +46,7 @@ class Scheduler:
         """Give up on a job. Slots that are in a burst are freed when that ends."""
         if job in job.queue.jobs:
             for sequence in job.ready:
-                job.unseat(sequence)
+                job.drop(sequence)
             self.sequences -= len(job.ready) + len(job.waiting)
             job.ready.clear()
             job.waiting.clear()
@@ -76,36 +76,38 @@ class Scheduler:
             copy.source.readers -= 1
         jobs = len(queue.jobs)
         for member in burst.members:
-            served[member.job] = served.get(member.job, 0) + _positions_computed(member)
-            member.job.remaining -= member.remaining - member.sequence.remaining
-            self._return(member, is_sound=not burst.failed and member.job not in burst.overflowed)
+            job, positions = member.job, member.remaining - member.sequence.remaining
+            served[job] = served.get(job, 0) + positions
+            job.remaining -= positions
+            job.due = queue.clock + served[job]
+            self._return(member, is_sound=not burst.failed and job not in burst.overflowed)
 
         total = sum(served.values())
-        for job, positions in served.items():
-            job.due = queue.clock + positions
         queue.clock += total / max(jobs, 1)
         queue.seconds_run += seconds if burst.all_threads else seconds / self._workers
         if not burst.failed:
-            passes = max([member.row.steps or 1 for member in burst.members])
-            queue.pace.record(total, passes, seconds, burst.all_threads)
+            passes = max([member.row.steps for member in burst.members]) or 1
+            queue.pace.record(max(total, 0), passes, seconds, burst.all_threads)
         self._tidy(queue)
 
     def _return(self, member: Member, is_sound: bool) -> None:
         """Put a sequence back in its job's lines, or finish it."""
-        job, sequence, slot = member.job, member.sequence, member.slot
+        job, sequence, slot, row, _ = member
         slot.in_burst = False
-        cached = sequence.cached_tokens if is_sound else []
-        job.queue.slots.remember(slot, cached, sequence.prompt_length - sequence.start, job.number)
-        if job not in job.queue.jobs:
-            job.unseat(sequence)
+        goes_on = not sequence.finish_reason and job in job.queue.jobs
+        has_moved = len(row.tokens) + row.steps > sequence.window.size
+        if not goes_on or has_moved or row.cached < sequence.prompt_length:  # otherwise what it remembers still holds
+            cached = sequence.cached_tokens if is_sound else []
+            job.queue.slots.remember(slot, cached, sequence.prompt_length - sequence.start, job.number)
+
+        if not goes_on:
+            job.drop(sequence)
             self.sequences -= 1
-        elif sequence.finish_reason:
-            job.unseat(sequence)
-            self.sequences -= 1
-            job.unfinished -= 1
-            if not job.unfinished:
-                self._leave(job)
-        elif not cached or (_has_moved(member) and self._is_short_of_slots(job.queue)):
+            if job in job.queue.jobs:
+                job.unfinished -= 1
+                if not job.unfinished:
+                    self._leave(job)
+        elif has_moved and (sequence.computed == sequence.start or self._is_short_of_slots(job.queue)):
             job.unseat(sequence)  # it has little to lose, so long texts share the slots
             job.waiting.append(sequence)
         else:
@@ -123,14 +125,3 @@ class Scheduler:
             self._queues.pop(queue, None)
             if queue.retired:
                 queue.slots.evict_idle()
-
-
-def _has_moved(member: Member) -> bool:
-    return len(member.row.tokens) + member.row.steps > member.sequence.window.size
-
-
-def _positions_computed(member: Member) -> int:
-    """Unlike the fall in what remains, this leaves out what a stop has spared."""
-    row = member.row
-    steps = min(row.steps, member.sequence.written)
-    return member.sequence.window.cost(row.cached, len(row.tokens) + max(steps - 1, 0))

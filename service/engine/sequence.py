@@ -48,30 +48,23 @@ class TokenSequence:
     ) -> None:
         """`observer` sees the logits after the last `scored` tokens of the context, and then those of each step."""
         self.window, self.context, self.trace = window, context, trace
-        self._decoding, self._observer = decoding, observer
+        self._observer = observer
+        self._sampler, self._output = (decoding.sampler, decoding.output) if decoding else (None, None)
         self.tokens = context[window.start(len(context) - scored + 1) :]
         self.prompt_length = len(self.tokens)
-        self.start = self.computed = 0
+        self.start = self.computed = self.written = 0
         self.text = ""
         self.finish_reason: FinishReason | None = None
         self._next_scored = self.prompt_length - scored
         self._end = self.prompt_length + (decoding.max_tokens - 1 if decoding else 0)  # the last token is never read
+        self.remaining = window.cost(0, self._end)  # positions, recomputed windows included, unless it stops early
         if decoding and not decoding.max_tokens:
             self.finish_reason = "length"
-
-    @property
-    def written(self) -> int:
-        return len(self.tokens) - self.prompt_length
 
     @property
     def next_pass(self) -> int:
         """The positions to compute before the next logits."""
         return self._next_scored + 1 - self.computed
-
-    @property
-    def remaining(self) -> int:
-        """The positions still to compute, recomputed windows included."""
-        return 0 if self.finish_reason else self.window.cost(self.computed - self.start, self._end - self.start)
 
     @property
     def most_cached(self) -> int:
@@ -89,51 +82,56 @@ class TokenSequence:
 
     def set_cached(self, count: int) -> None:
         """It has got, or lost, a slot that holds so many tokens of its window."""
+        self.remaining += self.computed - self.start - count
         self.computed = self.start + count
 
     def plan_row(self, slot: int, positions: int, passes: int) -> Row:
         """As much of the work as fits into so many positions and passes over the weights."""
-        start, decoding = self.start, self._decoding
-        if decoding and decoding.output.has_stops:
+        start, length, output = self.start, len(self.tokens), self._output
+        if output and output.stops:
             passes = min(passes, STEPS_WITH_STOPS)
-        by_positions = start + self.window.reach(self.computed - start, positions)
-        by_passes = len(self.tokens) + passes - 1
-        reach = min(by_positions, by_passes, self._end)
+        cached = self.computed - start
+        reach = min(start + self.window.reach(cached, positions), length + passes - 1, self._end)
         return Row(
             slot=slot,
             tokens=self.tokens[start:reach],
-            cached=self.computed - start,
+            cached=cached,
             first_scored=min(self._next_scored, reach) - start,
             keep_logits=self._observer is not None,
             stride=self.window.stride,
-            steps=max(0, reach + 1 - len(self.tokens)) if decoding else 0,
-            sampler=decoding.sampler if decoding else None,
+            steps=reach + 1 - length if output and reach >= length else 0,
+            sampler=self._sampler,
             trace=self.trace,
         )
 
-    def record(self, row: Row, result: Result) -> None:
-        first_scored = self._next_scored
-        ran_to = self.computed = self.start + len(row.tokens) + max(len(result.tokens) - 1, 0)
-        output = self._decoding.output if self._decoding else None
+    def record(self, row: Row, result: Result) -> int:
+        """Returns how many tokens it has gained."""
+        first_scored, output, gained = self._next_scored, self._output, 0
+        ran_to = computed = self.start + len(row.tokens)
         if output and result.tokens:
-            counted = output.add(result.tokens, result.ended)
-            self.tokens += result.tokens[:counted]
-            self.computed = len(self.tokens) - 1
-        self._next_scored = max(first_scored, self.computed)
-        if self._observer and result.logits is not None and self.computed > first_scored:
-            following = self.tokens[first_scored + 1 : self.computed + 1]
-            self._observer(result.logits[: self.computed - first_scored], following)
+            gained = output.add(result.tokens, result.ended)
+            self.tokens += result.tokens[:gained]
+            self.written += gained
+            ran_to, computed = ran_to + len(result.tokens) - 1, computed + gained - 1
+        self.computed = computed
+        if computed > first_scored:
+            self._next_scored = computed
+            if self._observer and result.logits is not None:
+                self._observer(result.logits[: computed - first_scored], self.tokens[first_scored + 1 : computed + 1])
 
         stopped = output is not None and output.stopped
-        finished = stopped or self.computed == self._end
-        self._follow_window(last_pass=max(first_scored + 1, ran_to), next_pass=self._next_scored + (not finished))
+        finished = stopped or computed == self._end
+        if self._end > self.window.size:
+            self._follow_window(last_pass=max(first_scored + 1, ran_to), next_pass=self._next_scored + (not finished))
+        self.remaining = self.window.cost(self.computed - self.start, self._end - self.start)
         if output:
             self.text += output.take(final=finished)
         if finished:  # set last, since other threads take it to mean that the text is whole
             self.finish_reason = "stop" if stopped else "length"
+        return gained
 
     def _follow_window(self, last_pass: int, next_pass: int) -> None:
         """Each is the length of the text that such a pass reads."""
         self.start = self.window.start(next_pass)
         if self.start != self.window.start(last_pass):
-            self.set_cached(0)
+            self.computed = self.start  # what is cached belongs to another window

@@ -2,13 +2,14 @@
 
 import asyncio
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from letterpress.service.core.memory import Reservation
 from letterpress.service.engine.engine import Engine
 from letterpress.service.engine.handle import Caller, Chore, Outcome
+from letterpress.service.http.uploads import PREPAID_BYTES
 
 LONG_TURN, LONGEST_REST = 0.01, 0.05  # seconds
 SIDE_THREADS = 4
@@ -40,7 +41,8 @@ class LoopSide:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._dispatch_is_due = False
+        self._dispatch_is_due = self._waking_is_due = False
+        self._woken: deque[LoopCaller] = deque()
         self.turns: dict[Chore, Turns] = defaultdict(Turns)
         self.side_threads = ThreadPoolExecutor(SIDE_THREADS, thread_name_prefix="side")
 
@@ -48,6 +50,18 @@ class LoopSide:
         if not self._dispatch_is_due:  # requests that were read together start together
             self._dispatch_is_due = True
             loop.call_soon(self._dispatch, loop)
+
+    def wake_soon(self, caller: "LoopCaller", loop: asyncio.AbstractEventLoop) -> None:
+        """From any thread. The requests of one burst share one call into the loop."""
+        self._woken.append(caller)
+        if not self._waking_is_due and not loop.is_closed():
+            self._waking_is_due = True
+            loop.call_soon_threadsafe(self._wake)
+
+    def _wake(self) -> None:
+        self._waking_is_due = False
+        while self._woken:
+            self._woken.popleft().resume()
 
     def _dispatch(self, loop: asyncio.AbstractEventLoop) -> None:
         self._dispatch_is_due = False
@@ -60,18 +74,26 @@ class LoopCaller(Caller):
 
     def __init__(self, side: LoopSide, reservation: Reservation) -> None:
         self._side, self._reservation, self._loop = side, reservation, asyncio.get_running_loop()
-        self._woken = asyncio.Event()
+        self._waiter: asyncio.Future[None] | None = None
+        self._is_woken = False
+        self._prepaid = PREPAID_BYTES
 
     def dispatch(self) -> None:
         self._side.dispatch_soon(self._loop)
 
     def wake(self) -> None:
-        if not self._loop.is_closed():
-            self._loop.call_soon_threadsafe(self._woken.set)
+        self._side.wake_soon(self, self._loop)
+
+    def resume(self) -> None:
+        self._is_woken = True
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
 
     async def wait(self) -> None:
-        await self._woken.wait()
-        self._woken.clear()
+        if not self._is_woken:
+            self._waiter = self._loop.create_future()
+            await self._waiter
+        self._is_woken = False
 
     async def take_turn(self, chore: Chore) -> None:
         await self._side.turns[chore].take()
@@ -80,4 +102,7 @@ class LoopCaller(Caller):
         return await self._loop.run_in_executor(self._side.side_threads, work)
 
     def reserve(self, size: int, remedy: str) -> None:
-        self._reservation.take(size, remedy)
+        if size <= self._prepaid:
+            self._prepaid -= size
+        else:
+            self._reservation.take(size, remedy)

@@ -1,18 +1,20 @@
 """uvicorn's HTTP connection, with the limits that it lacks."""
 
 import asyncio
+import itertools
 import math
 import time
 from typing import Any
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from letterpress.model.errors import LetterpressError
 from letterpress.service.core.memory import RequestMemory, Reservation
 from letterpress.service.errors import Overloaded
 from letterpress.service.http.connections import Connections
 from letterpress.service.http.errors import HeadersTooLarge, Malformed, TooSlow, closing_reply
+from letterpress.service.http.exchange import ClientLeft
 from letterpress.service.http.uploads import Upload
 from letterpress.service.settings import Settings
 
@@ -32,6 +34,7 @@ class Connection(HttpToolsProtocol):
         super().__init__(**options)
         self._settings, self._memory, self._others = settings, memory, others
         self._half_headers, self._unsent = Reservation(memory), Reservation(memory)
+        self._answering: RequestResponseCycle | None = None
         self._upload: Upload | None = None
         self._reading: asyncio.TimerHandle | None = None
         self._writing: asyncio.TimerHandle | None = None
@@ -67,6 +70,14 @@ class Connection(HttpToolsProtocol):
         for reservation in (self._half_headers, self._unsent, *unstarted):
             reservation.release()
         self.pipeline.clear()
+        if self._answering and not self._answering.response_complete:
+            self._answering.disconnected = True  # uvicorn tells only the last of several pipelined requests
+            if exchange := self._answering.scope.get("exchange"):
+                exchange.interrupt(ClientLeft)  # type: ignore[attr-defined]
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._answering = cycle
+        super()._start_asgi_task(cycle, app)
 
     # Reading
 
@@ -94,21 +105,17 @@ class Connection(HttpToolsProtocol):
         if len(self.pipeline) >= MOST_PIPELINED:
             raise Overloaded(f"a connection may pipeline at most {MOST_PIPELINED} requests")
 
-    def on_header(self, name: bytes, value: bytes) -> None:
-        super().on_header(name, value)
-        if len(self.headers) > MOST_HEADERS:
-            raise HeadersTooLarge(f"there are over {MOST_HEADERS} headers")
-
     def on_headers_complete(self) -> None:
         if not self.parser.should_upgrade():
-            header_bytes = len(self.url) + sum([len(name) + len(value) for name, value in self.headers])
-            _check_header_size(header_bytes)
+            header_bytes = len(self.url) + sum(map(len, itertools.chain(*self.headers)))
+            self._check_headers(header_bytes)
             super().on_headers_complete()
             self._upload = Upload(self.scope, header_bytes, self._memory, self._settings.max_body_bytes)  # type: ignore[arg-type]
             # Closing while a body still arrives would reset the connection, and lose an early refusal.
             self._closes_after_body, self.cycle.keep_alive = not self.cycle.keep_alive, True
         self._in_headers = False
-        self._half_headers.release()
+        if self._half_headers.size:
+            self._half_headers.release()
 
     def on_body(self, body: bytes) -> None:
         if self._upload and not self.cycle.response_complete:
@@ -127,10 +134,19 @@ class Connection(HttpToolsProtocol):
             idle = 0 if self._closes_after_body else self.timeout_keep_alive
             self.timeout_keep_alive_task = self.loop.call_later(idle, self.timeout_keep_alive_handler)
         super().on_message_complete()
+        if self.flow.read_paused and not self.pipeline:
+            self.flow.resume_reading()  # so that we see the client leave
+
+    def _check_headers(self, size: int) -> None:
+        if size > MOST_HEADER_BYTES or len(self.headers) > MOST_HEADERS:
+            self.headers.clear()
+            raise HeadersTooLarge(
+                f"the headers are over the limit of {MOST_HEADER_BYTES:,} bytes or {MOST_HEADERS} lines"
+            )
 
     def _count_half_headers(self, size: int) -> None:
         self._header_bytes += size
-        _check_header_size(self._header_bytes)
+        self._check_headers(self._header_bytes)
         if self._header_bytes > USUAL_HEADER_BYTES:
             self._half_headers.take(size, "send smaller headers")
 
@@ -167,8 +183,3 @@ class Connection(HttpToolsProtocol):
         if is_first_unanswered and not self.pipeline:
             self.transport.write(closing_reply(error))
         self.transport.close()
-
-
-def _check_header_size(size: int) -> None:
-    if size > MOST_HEADER_BYTES:
-        raise HeadersTooLarge(f"the headers are over the limit of {MOST_HEADER_BYTES:,} bytes")

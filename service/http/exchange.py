@@ -2,13 +2,15 @@
 
 import asyncio
 import contextlib
+import itertools
+import time
+from collections.abc import Callable
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from letterpress.service.http.errors import DeadlineExceeded, Refusal
 from letterpress.service.http.wire import EVENT_HEADERS, send_last_event, send_refusal
 
-WATCH_AFTER = 0.01  # seconds; most requests are over by then, and never pay for a watcher
 FAREWELL = 1.0  # seconds for a client to take an error
 
 
@@ -20,8 +22,9 @@ class Exchange:
     def __init__(self, receive: Receive, send: Send, request_id: bytes) -> None:
         self._receive, self._send, self._id_header = receive, send, (b"x-request-id", request_id)
         self._body: bytes | None = None
-        self._watcher: asyncio.Task[None] | None = None
-        self._left = self._complete = self._is_stream = False
+        self._task: asyncio.Task[None] | None = None
+        self._cause: Callable[[], Exception] | None = None
+        self._complete = self._is_stream = False
         self.status = 0
 
     async def read_body(self, scope: Scope) -> None:
@@ -37,32 +40,22 @@ class Exchange:
             raise scope.pop("refusal")
         self._body = b"".join(parts)
 
-    async def run(self, app: ASGIApp, scope: Scope, seconds: float) -> None:
-        """The app is cancelled when the client leaves or the time is up, and so frees its work."""
-        loop = asyncio.get_running_loop()
+    async def run(self, app: ASGIApp, scope: Scope) -> None:
+        self._task = task = asyncio.current_task()
         try:
-            async with asyncio.timeout(None) as clock:
-                timer = loop.call_later(WATCH_AFTER, self._start_watching, clock, loop.time() + seconds)
-                try:
-                    await app(scope, self._body_message, self.send)
-                finally:
-                    timer.cancel()
-                    if self._watcher:
-                        self._watcher.cancel()
-        except TimeoutError:
-            if self._left:
-                raise ClientLeft from None
-            raise DeadlineExceeded(f"the request took over {seconds:g} seconds; ask for less text") from None
+            await app(scope, self._body_message, self.send)
+        except asyncio.CancelledError:
+            if task and self._cause and not task.uncancel():
+                raise self._cause() from None
+            raise
+        finally:
+            self._task = None
 
-    def _start_watching(self, clock: asyncio.Timeout, deadline: float) -> None:
-        async def watch() -> None:
-            await self._receive()  # with the body read, this returns only when the exchange is over
-            if not self._complete and not clock.expired():
-                self._left = True
-                clock.reschedule(0)
-
-        clock.reschedule(deadline)
-        self._watcher = asyncio.create_task(watch())
+    def interrupt(self, cause: Callable[[], Exception]) -> None:
+        """Cancel the app, which so frees its work. `run` then raises the cause."""
+        if self._task and not self._cause and not self._complete:
+            self._cause = cause
+            self._task.cancel()
 
     async def _body_message(self) -> Message:
         if self._body is None:
@@ -89,3 +82,32 @@ class Exchange:
                 elif self._is_stream and not self._complete:
                     await send_last_event(self.send, refusal.body)
         self.status = refusal.status
+
+
+class Deadlines:
+    """All requests have the same time, so they expire in order, and one timer serves them all."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._due: dict[Exchange, float] = {}
+        self._has_timer = False
+
+    def add(self, exchange: Exchange) -> None:
+        self._due[exchange] = time.monotonic() + self._seconds
+        if not self._has_timer:
+            self._expire()
+
+    def remove(self, exchange: Exchange) -> None:
+        self._due.pop(exchange, None)
+
+    def _expire(self) -> None:
+        now = time.monotonic()
+        for exchange in list(itertools.takewhile(lambda each: self._due[each] <= now, self._due)):
+            self.remove(exchange)
+            exchange.interrupt(self._too_late)
+        self._has_timer = bool(self._due)
+        if self._due:
+            asyncio.get_running_loop().call_later(max(next(iter(self._due.values())) - now, 0.001), self._expire)
+
+    def _too_late(self) -> Exception:
+        return DeadlineExceeded(f"the request took over {self._seconds:g} seconds; ask for less text")

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from letterpress.model.errors import LetterpressError
 from letterpress.service.errors import Failure
 from letterpress.service.http.errors import CrossSite, Unauthorized, refusal_of
-from letterpress.service.http.exchange import ClientLeft, Exchange
+from letterpress.service.http.exchange import ClientLeft, Deadlines, Exchange
 from letterpress.service.logs import log_request
 from letterpress.service.metrics import Metrics
 from letterpress.service.settings import Settings
@@ -29,6 +29,7 @@ class Gateway:
     def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics, routes: Collection[str]) -> None:
         self._app, self._settings, self._metrics, self._routes = app, settings, metrics, frozenset(routes)
         self._key = settings.api_key.get_secret_value().encode() if settings.api_key else None
+        self._deadlines = Deadlines(settings.request_timeout)
         self._next_refusal = 0.0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -37,10 +38,12 @@ class Gateway:
         if not request_id or not is_request_id(request_id):
             request_id = b"%016x" % random.getrandbits(64)
         exchange, refusal = Exchange(receive, send, request_id), None
+        scope["exchange"] = exchange  # for the connection to interrupt
         try:
             self._check_access(scope["method"], path, headers)
             await exchange.read_body(scope)
-            await exchange.run(self._app, scope, self._settings.request_timeout)
+            self._deadlines.add(exchange)
+            await exchange.run(self._app, scope)
         except ClientLeft:
             exchange.status = CLIENT_LEFT
         except LetterpressError as error:
@@ -48,6 +51,9 @@ class Gateway:
         except Exception:
             logging.getLogger(__name__).exception("a route failed", extra={"request_id": request_id.decode()})
             refusal = refusal_of(Failure("the server failed; its log has the cause"))
+        finally:
+            self._deadlines.remove(exchange)
+            del scope["exchange"]
         if refusal:  # out here, the error no longer keeps the request's data alive
             scope["reservation"].release()
             if refusal.status == 429:

@@ -9,7 +9,8 @@ from letterpress.service.core.memory import RequestMemory, Reservation
 from letterpress.service.errors import RequestError, TooMuchWork
 from letterpress.service.http.errors import TooLarge
 
-REQUEST_BYTES = 1 << 14  # its task, its scope and its small objects
+PREPAID_BYTES = 1 << 14  # for its prompt and its sample, so that a small request is counted only once
+REQUEST_BYTES = PREPAID_BYTES + (1 << 13)  # and its task, its scope and its small objects
 BODY_COPIES = 5  # its bytes, and its text at up to four bytes a character
 
 
@@ -21,7 +22,7 @@ class Upload:
         self._reservation = scope["reservation"] = Reservation(memory)
         self._received = self._counted = 0
         self._is_refused = False
-        declared = next((int(value) for name, value in scope["headers"] if name == b"content-length"), 0)
+        declared = int(dict(scope["headers"]).get(b"content-length", 0))
         if scope["method"] == "POST" or declared or header_bytes > REQUEST_BYTES // 4:  # a probe always gets in
             self._count(declared, REQUEST_BYTES + header_bytes)
 

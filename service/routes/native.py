@@ -1,11 +1,21 @@
 """Letterpress's own POST routes. Most are a use case of the core, as it stands."""
 
+import functools
+import operator
+from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+import orjson
 from pydantic import Field
 
 from letterpress.service.core import generation, inspection, keyboard, results, scoring, tokens
-from letterpress.service.core.parameters import GenerateParameters, InspectParameters, TokenizeParameters
+from letterpress.service.core.parameters import (
+    GenerateParameters,
+    InspectParameters,
+    NextLetterParameters,
+    TokenizeParameters,
+)
 from letterpress.service.core.served import ServedModel
 from letterpress.service.engine.handle import Caller
 from letterpress.service.http.json_pieces import NUMBERS_AT_ONCE, array_in_slices, in_slices
@@ -35,13 +45,28 @@ async def _stream(model: ServedModel, caller: Caller, parameters: GenerateReques
 
 
 def _generate_reply(result: results.GenerateResult, parameters: GenerateRequest) -> Json:
-    def fields(sample: results.Sample) -> Json:
-        """A stream has sent the text already."""
-        return {name: value for name, value in vars(sample).items() if name != "text" or not parameters.stream}
+    reply = vars(result) | {"samples": [vars(sample) for sample in result.samples]}
+    for each in (reply, *reply["samples"]) if parameters.stream else ():
+        del each["text"]  # the stream has sent it
+    if not parameters.n:
+        del reply["samples"]
+    return reply
 
-    reply = fields(result)
-    samples = reply.pop("samples")
-    return reply | {"samples": [*map(fields, samples)]} if parameters.n else reply
+
+async def next_letter(model: ServedModel, caller: Caller, parameters: NextLetterParameters) -> Any:
+    """The next letter, and the probabilities that it was drawn from."""
+    return await keyboard.next_letter(model, caller, parameters, list_candidates=_candidates_json)
+
+
+def _candidates_json(letters: Iterable[str], probabilities: np.ndarray) -> orjson.Fragment:
+    """With no object for each candidate, which took a sixth of this route's time."""
+    numbers = orjson.dumps(probabilities, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",")
+    return orjson.Fragment(b"[%s}]" % b"},".join(map(operator.add, map(_candidate_start, letters), numbers)))
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _candidate_start(letter: str) -> bytes:
+    return b'{"letter":%s,"probability":' % orjson.dumps(letter)
 
 
 async def inspect(model: ServedModel, caller: Caller, parameters: InspectParameters) -> Any:
@@ -57,7 +82,7 @@ async def tokenize(model: ServedModel, caller: Caller, parameters: TokenizeParam
 
 ROUTES = [
     Post("/generate", generate, results.GenerateResult),
-    Post("/next-letter", keyboard.next_letter, results.NextLetterResult),
+    Post("/next-letter", next_letter, results.NextLetterResult),
     Post("/score", scoring.score, results.ScoreResult),
     Post("/complete-word", keyboard.complete_word, results.CompleteWordResult),
     Post("/inspect", inspect, results.InspectResult),
