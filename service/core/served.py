@@ -43,7 +43,7 @@ class ServedModel:
         self.any_token = token_mask(model.architecture.vocabulary_size)
         self.tables = Tables(model.tokenizer, tables)
         self.continuations = Continuations(model.tokenizer)
-        self.word_search = WordSearch(model.architecture, model.tokenizer, self.continuations)
+        self.word_search = WordSearch(model.architecture, self.continuations)
         self.letter_search = None if model.tokenizer.letters else LetterSearch(model.tokenizer, self.continuations)
 
     @property

@@ -49,7 +49,8 @@ class TokenSequence:
         """`observer` sees the logits after the last `scored` tokens of the context, and then those of each step."""
         self.window, self.context, self.trace = window, context, trace
         self._observer = observer
-        self._sampler, self._output = (decoding.sampler, decoding.output) if decoding else (None, None)
+        self._sampler = decoding.sampler if decoding else None
+        self._output = decoding.output if decoding else None
         self.tokens = context[window.start(len(context) - scored + 1) :]
         self.prompt_length = len(self.tokens)
         self.start = self.computed = self.written = 0

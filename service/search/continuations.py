@@ -4,7 +4,7 @@ Text that ends inside a subword ("Ameri") is spelt with tokens that the model wo
 up over the last word, and at each token boundary in it take every token that reaches past what was typed.
 """
 
-from bisect import bisect_left
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from letterpress.model.tokenizers.base import Tokenizer
 from letterpress.model.window import Window
 from letterpress.service.engine.handle import JobHandle
 from letterpress.service.engine.sequence import TokenSequence
+from letterpress.service.search.pieces import Pieces
 
 MOST_BACKED_UP = 8  # tokens
 
@@ -35,6 +36,15 @@ class Fork(NamedTuple):
     probabilities: np.ndarray  # [vocabulary]
 
 
+class Reach(NamedTuple):
+    """The tokens that could stand after `stem`, since they begin with the rest of the typed text and have more."""
+
+    stem: list[int]
+    typed_bytes: int  # of each token
+    tokens: np.ndarray
+    probabilities: np.ndarray  # of each of them, given the typed text
+
+
 class KeptLogits(list[np.ndarray]):
     """A sequence's observer that keeps what it sees."""
 
@@ -45,8 +55,7 @@ class KeptLogits(list[np.ndarray]):
 class Continuations:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
-        tokens = (token for token in range(len(tokenizer.pieces)) if token not in tokenizer.ends)
-        self._by_piece = sorted(tokens, key=tokenizer.pieces.__getitem__)
+        self.pieces = Pieces(tokenizer)
 
     def backed_up(self, context: list[int]) -> int:
         """The count of tokens in the last word, with the space before it."""
@@ -59,35 +68,35 @@ class Continuations:
                 break
         return count
 
-    async def begin(self, job: JobHandle, window: Window, context: list[int]) -> tuple[Fork, list[Branch]]:
+    async def begin(self, job: JobHandle, window: Window, context: list[int]) -> tuple[Fork, list[Reach]]:
         """Every way on: the typed text's own tokens followed by any token, or a longer token in place of the last."""
-        pieces, count = self._tokenizer.pieces, self.backed_up(context)
+        count = self.backed_up(context)
         if count == len(context) and self._tokenizer.end is not None:
             context = [self._tokenizer.end, *context]  # the first word needs something to follow
         count = min(count, len(context) - 1)
         (tokens,), (logprobs,) = await self._read(job, window, [context], scored=count + 1)
 
         # Work in logarithms until the typed text's own probability is divided out; it can be tiny.
-        longer, log_typed = [], 0.0
+        ways, log_typed = [], 0.0
         for line, at in zip(logprobs, range(len(tokens) - count, len(tokens)), strict=False):
-            stem, typed = tokens[:at], self._tokenizer.utf8(tokens[at:])
-            reaching = [token for token in self._starting_with(typed) if len(pieces[token]) > len(typed)]
-            longer += [
-                (log_typed + logprob, pieces[token][len(typed) :], stem, token)
-                for token, logprob in zip(reaching, line[reaching].tolist(), strict=True)
-            ]
+            typed = self._tokenizer.utf8(tokens[at:])
+            if len(reaching := self.pieces.reaching_past(typed)):
+                ways.append(
+                    Reach(tokens[:at], len(typed), reaching, np.add(line[reaching], log_typed, dtype=np.float64))
+                )
             log_typed += float(line[tokens[at]])
-        log_weights = np.array([log_typed, *(way[0] for way in longer)])
-        own, *others = np.exp(log_weights - np.logaddexp.reduce(log_weights)).tolist()
-        branches = [Branch(probability, *way[1:]) for probability, way in zip(others, longer, strict=True)]
-        return Fork(b"", tokens, own * np.exp(logprobs[-1], dtype=np.float64)), branches
+        highest = max([log_typed, *(way.probabilities.max() for way in ways)])
+        own, weights = math.exp(log_typed - highest), [np.exp(way.probabilities - highest) for way in ways]
+        total = own + sum([each.sum() for each in weights])
+        reaches = [way._replace(probabilities=each / total) for way, each in zip(ways, weights, strict=True)]
+        return Fork(b"", tokens, _probabilities(logprobs[-1], own / total)), reaches
 
     async def extend(self, job: JobHandle, window: Window, branches: list[Branch]) -> list[Fork]:
         """One more step of each branch, as one batch."""
         contexts = [[*branch.stem, branch.token] for branch in branches]
         texts, logprobs = await self._read(job, window, contexts, scored=1)
         return [
-            Fork(branch.beyond, tokens, branch.probability * np.exp(lines[0], dtype=np.float64))
+            Fork(branch.beyond, tokens, _probabilities(lines[0], branch.probability))
             for branch, tokens, lines in zip(branches, texts, logprobs, strict=True)
         ]
 
@@ -96,6 +105,12 @@ class Continuations:
             Branch(probability, fork.beyond + self._tokenizer.pieces[token], fork.tokens, token)
             for token, probability in zip(tokens.tolist(), fork.probabilities[tokens].tolist(), strict=True)
         ]
+
+    def follow_reach(self, reach: Reach, chosen: np.ndarray) -> list[Branch]:
+        """`chosen` are indices into its tokens."""
+        pairs = zip(reach.tokens[chosen].tolist(), reach.probabilities[chosen].tolist(), strict=True)
+        pieces, typed = self._tokenizer.pieces, reach.typed_bytes
+        return [Branch(probability, pieces[token][typed:], reach.stem, token) for token, probability in pairs]
 
     async def _read(
         self, job: JobHandle, window: Window, contexts: list[list[int]], scored: int
@@ -111,7 +126,8 @@ class Continuations:
         lines = log_softmax(np.concatenate([part for logits in kept for part in logits]), len(self._tokenizer.pieces))
         return [sequence.tokens for sequence in sequences], lines.reshape(len(contexts), scored, -1)
 
-    def _starting_with(self, prefix: bytes) -> list[int]:
-        piece = self._tokenizer.pieces.__getitem__
-        first, last = (bisect_left(self._by_piece, bound, key=piece) for bound in (prefix, prefix + b"\xff\xff"))
-        return self._by_piece[first:last]
+
+def _probabilities(logprobs: np.ndarray, before: float) -> np.ndarray:
+    probabilities = np.exp(logprobs, dtype=np.float64)
+    probabilities *= before
+    return probabilities

@@ -1,6 +1,5 @@
 """Logits for the next letter, from a model whose tokens are subwords."""
 
-import codecs
 from collections import defaultdict
 
 import numpy as np
@@ -10,48 +9,61 @@ from letterpress.model.tokenizers.base import Tokenizer, letters_begun
 from letterpress.model.window import Window
 from letterpress.service.engine.handle import JobHandle
 from letterpress.service.search.continuations import Branch, Continuations
+from letterpress.service.search.pieces import NOT_UTF8, first_letter
 
 # A branch that ends inside a character takes another step, if it is this likely and among so many best.
 LEAST_FOLLOWED, MOST_FOLLOWED = 1e-3, 4
+END = ""  # the letter that stands for the end of the text
 
 
 class LetterSearch:
     def __init__(self, tokenizer: Tokenizer, continuations: Continuations) -> None:
-        self._continuations, ends = continuations, tokenizer.ends
-        firsts = ["" if token in ends else _first_letter(piece) for token, piece in enumerate(tokenizer.pieces)]
-        self._letters = sorted({letter for letter in firsts if letter is not None})
-        rank = {letter: index for index, letter in enumerate(self._letters)}
-        self._letter_of_token = np.array([len(rank) if letter is None else rank[letter] for letter in firsts])
-        self._openers = np.flatnonzero(self._letter_of_token == len(rank))
-        self._completers = np.flatnonzero([not letters_begun(piece[:1]) for piece in tokenizer.pieces])
+        self._continuations, pieces = continuations, continuations.pieces
+        others = dict(pieces.other_letters())
+        self._letters = sorted({END, *map(chr, range(0x80)), *filter(None, others.values())} - {NOT_UTF8})
+        # Two more columns take what is no letter: a part of one, and the rest.
+        self._unfinished, self._nothing = len(self._letters), len(self._letters) + 1
+        column: dict[str | None, int] = {letter: index for index, letter in enumerate(self._letters)}
+        column |= {None: self._unfinished, NOT_UTF8: self._nothing}
+
+        self._column_at = pieces.bytes.astype(np.int32) + column["\0"]  # by place; ASCII sorts in its own order
+        self._column_at[list(others)] = [column[letter] for letter in others.values()]
+        self._column_of_token = np.full(len(tokenizer.pieces), self._nothing)
+        self._column_of_token[pieces.is_text] = self._column_at[pieces.starts[pieces.is_text]]
+        self._column_of_token[list(tokenizer.ends)] = column[END]
+        self._openers = np.flatnonzero(self._column_of_token == self._unfinished)
+        self._completers = np.flatnonzero([bool(piece) and not letters_begun(piece[:1]) for piece in tokenizer.pieces])
 
     async def logits(self, job: JobHandle, window: Window, context: list[int]) -> tuple[list[str], np.ndarray]:
-        """Letters and their logits, padded for the sampler. The empty letter is the end of the text."""
-        fork, branches = await self._continuations.begin(job, window, context)
-        by_letter = np.bincount(self._letter_of_token, fork.probabilities).tolist()
-        probabilities = defaultdict(float, zip(self._letters, by_letter, strict=False))
-        branches += self._continuations.follow(fork, self._openers)
-        while unfinished := _add_finished(branches, probabilities):
-            forks = await self._continuations.extend(job, window, unfinished)
-            branches = [branch for fork in forks for branch in self._continuations.follow(fork, self._completers)]
+        """Letters and their logits, padded for the sampler."""
+        continuations, size = self._continuations, self._nothing + 1
+        fork, reaches = await continuations.begin(job, window, context)
+        totals = np.bincount(self._column_of_token, fork.probabilities, size)
+        unfinished = continuations.follow(fork, self._openers[fork.probabilities[self._openers] >= LEAST_FOLLOWED])
+        for reach in reaches:
+            columns = self._column_at[continuations.pieces.starts[reach.tokens] + reach.typed_bytes]
+            totals += np.bincount(columns, reach.probabilities, size)
+            worth_a_step = (columns == self._unfinished) & (reach.probabilities >= LEAST_FOLLOWED)
+            unfinished += continuations.follow_reach(reach, np.flatnonzero(worth_a_step))
 
-        letters = sorted(letter for letter, total in probabilities.items() if total > 0 and letter != "\ufffd")
+        possible = np.flatnonzero(totals[: self._unfinished])
+        letters, probabilities = list(map(self._letters.__getitem__, possible.tolist())), totals[possible]
+        if unfinished:
+            found = defaultdict(float, zip(letters, probabilities.tolist(), strict=True))
+            await self._finish(job, window, unfinished, found)
+            letters = sorted(letter for letter, total in found.items() if total > 0 and letter != NOT_UTF8)
+            probabilities = np.array([found[letter] for letter in letters])
         logits = np.zeros(padded(len(letters)), np.float32)
-        logits[: len(letters)] = np.log([probabilities[letter] for letter in letters])
+        logits[: len(letters)] = np.log(probabilities)
         return letters, logits
 
-
-def _add_finished(branches: list[Branch], probabilities: dict[str, float]) -> list[Branch]:
-    """Count the branches that hold a whole letter, and return those of the others that are worth a step."""
-    unfinished = []
-    for branch in branches:
-        if (letter := _first_letter(branch.beyond)) is not None:
-            probabilities[letter] += branch.probability
-        elif branch.probability >= LEAST_FOLLOWED:
-            unfinished.append(branch)
-    return sorted(unfinished, key=lambda branch: -branch.probability)[:MOST_FOLLOWED]
-
-
-def _first_letter(utf8: bytes) -> str | None:
-    """None if the bytes end inside it, and U+FFFD if they are not UTF-8."""
-    return codecs.utf_8_decode(utf8[:4], "replace", False)[0][:1] or None
+    async def _finish(self, job: JobHandle, window: Window, unfinished: list[Branch], found: dict[str, float]) -> None:
+        """Follow branches that end inside a character, and add the letters that they come to."""
+        while unfinished:
+            likeliest = sorted(unfinished, key=lambda branch: -branch.probability)[:MOST_FOLLOWED]
+            forks, unfinished = await self._continuations.extend(job, window, likeliest), []
+            for branch in (each for fork in forks for each in self._continuations.follow(fork, self._completers)):
+                if (letter := first_letter(branch.beyond)) is not None:
+                    found[letter] += branch.probability
+                elif branch.probability >= LEAST_FOLLOWED:
+                    unfinished.append(branch)

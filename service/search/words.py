@@ -14,10 +14,10 @@ from operator import attrgetter, itemgetter
 import numpy as np
 
 from letterpress.model.config import Architecture
-from letterpress.model.tokenizers.base import Tokenizer
 from letterpress.model.window import Window
 from letterpress.service.engine.handle import JobHandle
-from letterpress.service.search.continuations import Branch, Continuations
+from letterpress.service.search.continuations import Branch, Continuations, Fork, Reach
+from letterpress.service.search.pieces import NOT_UTF8
 
 # Branches that take a step together. Some would have been ruled out, so they are fewer where each costs a window.
 BATCH, BATCH_PAST_THE_WINDOW = 16, 4
@@ -45,50 +45,64 @@ def typed_word(text: str) -> str:
 
 
 class WordSearch:
-    def __init__(self, shape: Architecture, tokenizer: Tokenizer, continuations: Continuations) -> None:
+    def __init__(self, shape: Architecture, continuations: Continuations) -> None:
         self._continuations, self._parameters = continuations, shape.parameters
         self._kv_numbers = 2 * shape.blocks * shape.kv_heads * shape.head_size  # of one position
-        goes_on = np.array([_may_be_in_word(piece) for piece in tokenizer.pieces])
-        goes_on[list(tokenizer.ends)] = False
+        pieces = continuations.pieces
+        # By place. A part of a character gets the benefit of the doubt.
+        self._ends_word = ~np.array([in_word(chr(byte)) for byte in range(256)])[pieces.bytes]
+        for place, letter in pieces.other_letters():
+            self._ends_word[place] = letter not in (None, NOT_UTF8) and not in_word(letter or "")
+        self._word_ends_before = np.concatenate([[0], np.cumsum(self._ends_word, dtype=np.int32)])
+        goes_on = pieces.is_text & self._stays_in_word(pieces.starts, pieces.ends)
         self._going_on, self._ending = np.flatnonzero(goes_on), np.flatnonzero(~goes_on)
 
     async def best(
         self, job: JobHandle, window: Window, context: list[int], typed: str, count: int, banned: Container[str] = ()
     ) -> list[tuple[str, float]]:
-        words: dict[str, float] = defaultdict(float)
+        words = _Words(typed, count, banned)
+        root, reaches = await self._continuations.begin(job, window, context)
+        steps_left, moves_left = self._most_steps(len(root.tokens)), self._most_moves(window)
+        open_branches = [branch for reach in reaches for branch in self._enter(reach, words, steps_left)]
+        open_branches, reserved = self._advance([root], open_branches, words, steps_left), 0
+        del root, reaches  # their arrays are large, and the search may wait long
 
-        def add_word(beyond: bytes, probability: float) -> None:
-            word = typed + beyond.decode(errors="replace")
-            if word and probability > 0 and word not in banned and all(map(in_word, word)):
-                words[word] += probability
-
-        root, longer = await self._continuations.begin(job, window, context)
-        for branch in longer:
-            if not _may_be_in_word(branch.beyond[:1]):
-                add_word(b"", branch.probability)
-        forks, open_branches = [root], [branch for branch in longer if _may_be_in_word(branch.beyond)]
-        steps_left, moves_left, reserved = self._most_steps(len(root.tokens)), self._most_moves(window), 0
-        while True:
-            for fork in forks:
-                add_word(fork.beyond, float(fork.probabilities[self._ending].sum()))
-            best = heapq.nlargest(count, words.items(), key=itemgetter(1))
-            floor = best[-1][1] if len(best) == count else 0.0
-            for fork in forks:
-                promising = self._promising(fork.probabilities, floor, steps_left)
-                open_branches += self._continuations.follow(fork, promising)
-            open_branches = _likeliest(open_branches, floor, steps_left)
-            if not open_branches or moves_left <= 0:
-                return best
-
+        while open_branches and moves_left > 0:
             size = BATCH if len(open_branches[0].stem) < window.size else BATCH_PAST_THE_WINDOW
             batch, open_branches = open_branches[:size], open_branches[size:]
             steps_left -= len(batch)
             moves_left -= sum([len(branch.stem) >= window.size for branch in batch])
             growth = max(0, len(open_branches) - reserved)
-            job.caller.reserve(growth * BRANCH_BYTES + 8 * len(batch) * len(root.tokens), "send a shorter prompt")
+            job.caller.reserve(growth * BRANCH_BYTES + 8 * len(batch) * len(batch[0].stem), "send a shorter prompt")
             reserved += growth
-            forks = []  # so that their probabilities are freed while we wait
-            forks = await self._continuations.extend(job, window, batch)
+            open_branches = self._advance(
+                await self._continuations.extend(job, window, batch), open_branches, words, steps_left
+            )
+        return words.best()
+
+    def _enter(self, reach: Reach, words: "_Words", most: int) -> list[Branch]:
+        """A token that reaches past the typed text ends its word there, or goes on with it."""
+        pieces = self._continuations.pieces
+        places = pieces.starts[reach.tokens] + reach.typed_bytes
+        words.add(b"", float(reach.probabilities[self._ends_word[places]].sum()))
+        going_on = np.flatnonzero(self._stays_in_word(places, pieces.ends[reach.tokens]))
+        return self._continuations.follow_reach(reach, _likeliest(going_on, reach.probabilities, 0.0, most))
+
+    def _advance(self, forks: list[Fork], open_branches: list[Branch], words: "_Words", most: int) -> list[Branch]:
+        """Count the words that end at the forks, and return the branches that are still worth a step, best first."""
+        for fork in forks:
+            words.add(fork.beyond, float(fork.probabilities.take(self._ending).sum()))
+        floor = bar = words.floor()
+        if len(open_branches) >= most > 0:  # the steps left would run out before a branch below these
+            bar = max(floor, min([branch.probability for branch in open_branches[:most]]))
+        for fork in forks:
+            followers = self._continuations.follow(fork, _likeliest(self._going_on, fork.probabilities, bar, most))
+            open_branches += [each for each in followers if each.beyond.isascii() or _begins_a_word(each.beyond)]
+        alive = [branch for branch in open_branches if branch.probability > floor]
+        return sorted(alive, key=attrgetter("probability"), reverse=True)[:most]
+
+    def _stays_in_word(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        return self._word_ends_before[ends] == self._word_ends_before[starts]
 
     def _most_steps(self, length: int) -> int:
         price = STEP_PRICE * self._parameters + KV_PRICE * self._kv_numbers * length
@@ -97,23 +111,35 @@ class WordSearch:
     def _most_moves(self, window: Window) -> float:
         return MOST_FOR_MOVES / (self._parameters * max(window.move_cost, 1))
 
-    def _promising(self, probabilities: np.ndarray, floor: float, most: int) -> np.ndarray:
-        tokens = self._going_on[probabilities[self._going_on] > floor]
-        if len(tokens) > most:
-            tokens = tokens[np.argpartition(-probabilities[tokens], most)[:most]]
-        return tokens
+
+class _Words:
+    """Those found so far. The spellings of one word add up."""
+
+    def __init__(self, typed: str, count: int, banned: Container[str]) -> None:
+        self._typed, self._count, self._banned = typed, count, banned
+        self._probabilities: dict[str, float] = defaultdict(float)
+
+    def add(self, beyond: bytes, probability: float) -> None:
+        word = self._typed + beyond.decode(errors="replace")
+        if word and probability > 0 and word not in self._banned and all(map(in_word, word)):
+            self._probabilities[word] += probability
+
+    def best(self) -> list[tuple[str, float]]:
+        return heapq.nlargest(self._count, self._probabilities.items(), key=itemgetter(1))
+
+    def floor(self) -> float:
+        """What a word must beat to be among the best."""
+        best = self.best()
+        return best[-1][1] if len(best) == self._count else 0.0
 
 
-def _likeliest(branches: list[Branch], floor: float, most: int) -> list[Branch]:
-    alive = [branch for branch in branches if branch.probability > floor and _begins_a_word(branch.beyond)]
-    return sorted(alive, key=attrgetter("probability"), reverse=True)[:most]
-
-
-def _may_be_in_word(utf8: bytes) -> bool:
-    """Of a token by itself. A piece of a character gets the benefit of the doubt."""
-    return all(map(in_word, utf8.decode(errors="ignore")))
+def _likeliest(indices: np.ndarray, probabilities: np.ndarray, floor: float, most: int) -> np.ndarray:
+    indices = indices[probabilities.take(indices) > floor]
+    if len(indices) > most:
+        indices = indices[np.argpartition(-probabilities[indices], most)[:most]]
+    return indices
 
 
 def _begins_a_word(utf8: bytes) -> bool:
-    """Of tokens that each may be in one. Their pieces can still join into an emoji, or into no character at all."""
-    return utf8.isascii() or all(map(in_word, codecs.utf_8_decode(utf8, "replace", False)[0]))
+    """Tokens that each may be in a word can still join into an emoji, or into no character at all."""
+    return all(map(in_word, codecs.utf_8_decode(utf8, "replace", False)[0]))

@@ -1,0 +1,43 @@
+"""A vocabulary's bytes as arrays, so that a search handles thousands of tokens in one step."""
+
+import codecs
+from bisect import bisect_left
+from collections.abc import Iterator
+
+import numpy as np
+
+from letterpress.model.tokenizers.base import Tokenizer
+
+NOT_UTF8 = "\ufffd"
+
+
+class Pieces:
+    """The tokens' pieces, one after the other. A **place** is an index into those bytes."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self.of_token = pieces = tokenizer.pieces
+        self.bytes = np.frombuffer(b"".join(pieces), np.uint8)
+        self.lengths = np.fromiter(map(len, pieces), np.int64, len(pieces))
+        self.ends = np.cumsum(self.lengths)
+        self.starts = self.ends - self.lengths
+        self.is_text = self.lengths > 0
+        self.is_text[[*tokenizer.ends, *tokenizer.special]] = False
+        self._in_order = np.array(sorted(np.flatnonzero(self.is_text).tolist(), key=pieces.__getitem__), np.int64)
+
+    def reaching_past(self, typed: bytes) -> np.ndarray:
+        """The tokens that begin with these bytes, and have more."""
+        bounds = (typed + b"\0", typed + b"\xff\xff")
+        first, last = (bisect_left(self._in_order, bound, key=self.of_token.__getitem__) for bound in bounds)
+        return self._in_order[first:last]
+
+    def other_letters(self) -> Iterator[tuple[int, str | None]]:
+        """Each place whose byte is not ASCII, and the letter that begins there."""
+        places = np.flatnonzero(self.bytes >= 0x80)
+        ends = self.ends[np.searchsorted(self.ends, places, side="right")]
+        for place, end in zip(places.tolist(), ends.tolist(), strict=True):
+            yield place, first_letter(self.bytes[place:end].tobytes())
+
+
+def first_letter(utf8: bytes) -> str | None:
+    """None if the bytes end inside it, and `NOT_UTF8` if they do not begin one."""
+    return codecs.utf_8_decode(utf8[:4], "replace", False)[0][:1] or None
