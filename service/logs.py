@@ -8,7 +8,6 @@ import time
 
 QUIET_ROUTES = frozenset({"/health", "/ready", "/metrics"})  # logged at the debug level
 requests = logging.getLogger("letterpress.requests")
-_unwritten: list[str] = []
 
 
 class JsonFormatter(logging.Formatter):
@@ -28,22 +27,27 @@ def configure_logs(level: str) -> None:
     logging.getLogger("letterpress").setLevel(level.upper())
 
 
-def log_request(request_id: str, method: str, route: str, status: int, seconds: float) -> None:
-    """Written directly, to spare each request a log record and a formatter. No argument needs escaping.
+class RequestLog:
+    """Written directly, to spare each request a log record and a formatter.
 
     The lines of one round of the event loop share one system call.
     """
-    level, name = (logging.DEBUG, "debug") if route in QUIET_ROUTES else (logging.INFO, "info")
-    if requests.isEnabledFor(level):
-        if not _unwritten:
-            asyncio.get_running_loop().call_soon(_write_lines)
-        _unwritten.append(
+
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+
+    def add(self, request_id: str, method: str, route: str, status: int, seconds: float) -> None:
+        """No argument needs escaping."""
+        level, name = (logging.DEBUG, "debug") if route in QUIET_ROUTES else (logging.INFO, "info")
+        if not requests.isEnabledFor(level):
+            return
+        if not self._lines:
+            asyncio.get_running_loop().call_soon(self._write)
+        self._lines.append(
             f'{{"time": {time.time():.3f}, "level": "{name}", "message": "request", "request_id": "{request_id}", '
             f'"method": "{method}", "route": "{route}", "status": {status}, "seconds": {seconds:.6f}}}\n'
         )
 
-
-def _write_lines() -> None:
-    lines = "".join(_unwritten)
-    _unwritten.clear()
-    sys.stderr.write(lines)
+    def _write(self) -> None:
+        lines, self._lines = self._lines, []
+        sys.stderr.write("".join(lines))

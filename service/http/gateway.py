@@ -14,7 +14,7 @@ from letterpress.model.errors import LetterpressError
 from letterpress.service.errors import Failure
 from letterpress.service.http.errors import CrossSite, Unauthorized, refusal_of
 from letterpress.service.http.exchange import ClientLeft, Deadlines, Exchange
-from letterpress.service.logs import log_request
+from letterpress.service.logs import RequestLog
 from letterpress.service.metrics import Metrics
 from letterpress.service.settings import Settings
 
@@ -29,7 +29,7 @@ class Gateway:
     def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics, routes: Collection[str]) -> None:
         self._app, self._settings, self._metrics, self._routes = app, settings, metrics, frozenset(routes)
         self._key = settings.api_key.get_secret_value().encode() if settings.api_key else None
-        self._deadlines = Deadlines(settings.request_timeout)
+        self._deadlines, self._log = Deadlines(settings.request_timeout), RequestLog()
         self._next_refusal = 0.0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -61,7 +61,7 @@ class Gateway:
             await exchange.fail(refusal)
         route, seconds = path if path in self._routes else "other", time.perf_counter() - began
         self._metrics.request_finished(route, scope.get("model", ""), exchange.status, seconds)
-        log_request(request_id.decode(), scope["method"], route, exchange.status, seconds)
+        self._log.add(request_id.decode(), scope["method"], route, exchange.status, seconds)
 
     async def _pace_refusals(self) -> None:
         """Clients that retry at once would spend the cores on 429s, so a flood of those is answered slowly."""

@@ -17,6 +17,7 @@ from letterpress.service.http.connections import Connections
 from letterpress.service.http.errors import closing_reply
 
 PROBES = (b"GET /health", b"GET /ready", b"GET /metrics")
+PROBE_ROOM = 1.25  # times the limit on served connections
 WANTED_FILES, SPARE_FILES = 16384, 64  # the spare ones are for everything that is not a connection
 ACCEPTED_AT_ONCE, LET_IN_AT_ONCE = 512, 8  # in one round of the loop
 LEAST_SILENCE = 0.1  # seconds, before a connection counts as silent
@@ -90,7 +91,7 @@ class Lobby:
             beginning = b""
         if not beginning:
             connection.close()
-        elif beginning.startswith(PROBES):
+        elif beginning.startswith(PROBES) and len(self._inside) + len(self._entering) < PROBE_ROOM * self._inside.limit:
             self._let_in(connection)
         else:
             self._queued[connection] = None

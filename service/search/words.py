@@ -37,10 +37,20 @@ def in_word(letter: str) -> bool:
     return letter in "'\u2019" or unicodedata.category(letter)[0] in "LM"
 
 
+def _is_mark(letter: str) -> bool:
+    return unicodedata.category(letter)[0] == "M"
+
+
+def _is_word(text: str) -> bool:
+    return any(map(str.isalpha, text)) and all(map(in_word, text)) and not _is_mark(text[0])
+
+
 def typed_word(text: str) -> str:
     start = len(text)
     while start > max(0, len(text) - LONGEST_WORD) and in_word(text[start - 1]):
         start -= 1
+    while start < len(text) and _is_mark(text[start]):  # it belongs to what came before, such as an emoji
+        start += 1
     return text[start:]
 
 
@@ -121,7 +131,7 @@ class _Words:
 
     def add(self, beyond: bytes, probability: float) -> None:
         word = self._typed + beyond.decode(errors="replace")
-        if word and probability > 0 and word not in self._banned and all(map(in_word, word)):
+        if probability > 0 and word not in self._banned and _is_word(word):
             self._probabilities[word] += probability
 
     def best(self) -> list[tuple[str, float]]:

@@ -56,3 +56,10 @@ def test_inspect_matches_the_definition(client, oracle, play, length):
     assert reply["tokens"] == list(seen)
     np.testing.assert_allclose(reply["attention"], attention, atol=1e-4)
     np.testing.assert_allclose(reply["vector_lengths"], lengths, rtol=1e-4)
+
+
+def test_an_apostrophe_or_an_accent_alone_is_no_word(tmp_path):
+    with serving(random_model(tmp_path / "model", letters="\n 'a\ufe0f")) as client:
+        reply = client.ask("/complete-word", prompt="a \ufe0f", count=10)
+    assert reply["typed"] == "" and len(reply["words"]) == 10
+    assert all("a" in each["word"] and each["word"][0] != "\ufe0f" for each in reply["words"])
