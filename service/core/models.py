@@ -125,8 +125,11 @@ class Models:
             raise LetterpressError("no model would be left")
         backends = [each.model.backend for each in loaded]
         plan = plan_memory(self._settings, backends, self._overhead + _weight_bytes(loaded))
-        self.engine.kv_memory.limit, self.request_memory.limit = plan
         old, new = self.by_name, {each.model.name: each.model for each in loaded}
+        # Requests on a model that leaves must still find the slot that they were admitted for.
+        promised = [model.backend.kv_bytes(model.architecture.window) for model in old.values()]
+        kept = min(max(promised, default=0), self.engine.kv_memory.limit)
+        self.engine.kv_memory.limit, self.request_memory.limit = max(plan.kv_cache, kept), plan.requests
         self._removed |= old.keys() - new.keys()
         self._loaded, self.by_name = loaded, new
         for name, model in old.items():
