@@ -90,8 +90,12 @@ def _basic(pieces: list[bytes]) -> list[bytes]:
 def _ask(order: Order) -> Answer:
     command = [sys.executable, "-S", "-P", "-m", "letterpress.model.sampling.patterns"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    process = subprocess.run(command, input=pickle.dumps(order), capture_output=True, env=environment)
-    if process.returncode in (-signal.SIGPROF, -signal.SIGABRT, -signal.SIGKILL):
+    # In a session of its own, so that it outlasts a Ctrl-C that lets the server finish its requests.
+    process = subprocess.run(
+        command, input=pickle.dumps(order), capture_output=True, env=environment, start_new_session=True
+    )
+    was_ended = -process.returncode in (signal.SIGPROF, signal.SIGABRT, signal.SIGKILL)
+    if was_ended or b"PanicException" in process.stderr:  # that is how outlines-core passes a MemoryError on
         raise Refusal(f"is too large: it needs over {CPU_SECONDS} s or {MEMORY_BYTES >> 20} MB to compile")
     if process.returncode:
         raise RuntimeError(f"compiling a pattern failed: {process.stderr.decode(errors='replace')}")

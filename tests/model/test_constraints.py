@@ -2,6 +2,7 @@
 
 import json
 import re
+import string
 from decimal import Decimal
 from itertools import product
 from types import SimpleNamespace
@@ -17,6 +18,7 @@ from letterpress.model.sampling import constraints
 from letterpress.model.sampling.constraints import Constraints, TableMaker
 from letterpress.model.sampling.distribution import token_mask
 from letterpress.model.sampling.patterns.__main__ import answer
+from letterpress.model.sampling.patterns.json_schema import schema_to_pattern
 from letterpress.model.sampling.patterns.numbers import bounded_number
 from letterpress.model.sampling.patterns.protocol import Refusal
 from letterpress.model.sampling.sampler import Sampler, Sampling, draw_one
@@ -194,6 +196,7 @@ SCHEMAS = [
     an_object(either={"type": "string", "pattern": "^(a|b.)$"}, anything={"type": "string", "pattern": r"\S+"}),
     an_object(**{name: {"type": "string", "format": name} for name in ("date", "date-time", "time", "uuid")}),
     an_object(**{name: {"type": "string", "format": name} for name in ("email", "uri")}),
+    an_object(link={"type": "string", "format": "uri", "minLength": 1, "maxLength": 2083}, it={"const": {'"': [1e30]}}),
     {
         "$defs": {"a/b": {"const": 1}},
         "properties": {"x": {"allOf": [{"$ref": "#/$defs/a~1b"}]}},
@@ -235,6 +238,28 @@ def test_a_random_model_writes_valid_json_in_time(byte_backend, schema):
 def test_a_keyword_is_kept_or_refused_by_name(schema, cause):
     with pytest.raises(Refusal, match=cause):
         make(BYTES, schema=json.dumps(schema))
+
+
+ODD_STRINGS = ["#/items", "1/0", "\ud800", "\U0010ffff7"]
+KEYWORDS = ["type", "properties", "required", "items", "anyOf", "$ref", "enum", "pattern", "minimum", "minLength"]
+VALUES = ["object", "array", "string", "integer", "#", *ODD_STRINGS, 0, 2, 1e30, None, True]
+NONSENSE = st.recursive(
+    st.sampled_from(VALUES),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(KEYWORDS + ODD_STRINGS), inner),
+    max_leaves=6,
+)
+
+
+@pytest.mark.filterwarnings("ignore:Possible nested set")
+@settings(max_examples=300)
+@given(st.dictionaries(st.sampled_from(KEYWORDS), NONSENSE, max_size=3))
+def test_a_nonsensical_schema_gives_a_pattern_or_one_line(schema):
+    try:
+        pattern = schema_to_pattern(json.dumps(schema), string.printable)
+    except Refusal as refusal:
+        assert len(str(refusal).encode().splitlines()) == 1
+    else:
+        assert re.compile(pattern).fullmatch("") is None
 
 
 @given(low=st.integers(-1200, 1200), span=st.integers(0, 1200), scale=st.sampled_from([1, 10]), open_ends=st.booleans())

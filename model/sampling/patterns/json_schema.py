@@ -13,7 +13,7 @@ from outlines_core.json_schema import build_regex_from_schema
 
 from letterpress.model.sampling.patterns.numbers import BOUNDS, bounded_number
 from letterpress.model.sampling.patterns.protocol import Refusal
-from letterpress.model.sampling.patterns.regex import MARKER, Translator
+from letterpress.model.sampling.patterns.regex import MARKER, Translator, lengths_of
 
 Schema = dict[str, Any]
 
@@ -36,7 +36,7 @@ FORMATS = {
     "date-time": f"{DATE}T{TIME}",
     "uuid": r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
     "email": rf"[a-z0-9]{{1,30}}(\.[a-z0-9]{{1,30}})?@{HOST}",
-    "uri": rf"https?://(www\.)?{HOST}(/[\w.~-]*)*",
+    "uri": rf"https?://(www\.)?{HOST}(/[\w.~-]{{0,20}}){{0,3}}",
 }
 
 
@@ -48,9 +48,9 @@ def schema_to_pattern(text: str, alphabet: str) -> str:
         if schema is None:
             raise Refusal("has a schema that no JSON in this model's letters satisfies")
         pattern = build_regex_from_schema(json.dumps(schema))
-    except (ValueError, TypeError, AttributeError, LookupError) as error:
-        raise Refusal(f"has a malformed schema: {str(error).splitlines()[0].strip()[:200]}") from None
-    return re.sub(f'"{MARKER}([0-9]+)"', lambda place: rewriter.patterns[int(place[1])], pattern)
+        return re.sub(f'"{MARKER}([0-9]+)"', lambda place: rewriter.patterns[int(place[1])], pattern)
+    except (ValueError, TypeError, AttributeError, LookupError, ArithmeticError) as error:
+        raise Refusal(f"has a malformed schema: {error}") from None
 
 
 class _Rewriter:
@@ -81,9 +81,9 @@ class _Rewriter:
             if keyword in schema:
                 return _any_of([self.rewrite(_merged(schema, keyword, each), references) for each in schema[keyword]])
         if "const" in schema:
-            return {"const": schema["const"]}
+            return self._literal(schema["const"])
         if "enum" in schema:
-            return _any_of([{"const": value} for value in schema["enum"]])
+            return _any_of([self._literal(value) for value in schema["enum"]])
 
         kinds = schema.get("type", "object" if "properties" in schema else [*SCALARS, "array", "object"])
         return _any_of([self._of_type(kind, schema, references) for kind in _listed(kinds)])
@@ -145,11 +145,9 @@ class _Rewriter:
 
     def _string(self, schema: Schema) -> Schema | None:
         rules = _only(schema, "pattern", "format", "minLength", "maxLength")
+        least, most = _lengths(schema, "minLength", "maxLength")
         if not rules.keys() & {"pattern", "format"}:
-            least, most = _lengths(schema, "minLength", "maxLength")
             return {"type": "string"} | rules if least <= most else None
-        if len(rules) > 1:
-            raise Refusal(f"has a string with {' and '.join(rules)} together, which is not supported")
         if "format" in rules and rules["format"] not in FORMATS:
             raise Refusal(f"has a string of the format {rules['format']!r}; there are {', '.join(FORMATS)}")
         pattern = rules["pattern"] if "pattern" in rules else FORMATS[rules["format"]]
@@ -157,7 +155,15 @@ class _Rewriter:
             inside = self._inside_strings.translate(f"(?a){pattern}")  # in JSON Schema, \d and \w are ASCII
         except Refusal as refusal:
             raise Refusal(f"has a string whose pattern {refusal}") from None
-        return None if inside is None else self._placeholder(f'"{inside}"')
+        if inside is None:
+            return None
+        shortest, longest = lengths_of(inside)
+        if shortest < least or longest > most or rules.keys() >= {"pattern", "format"}:
+            raise Refusal(f"has a string with {' and '.join(rules)} together, which is not supported")
+        return self._placeholder(f'"{inside}"')
+
+    def _literal(self, value: Any) -> Schema | None:
+        return self._placeholder(re.escape(json.dumps(value, ensure_ascii=False)))
 
     def _placeholder(self, pattern: str | None) -> Schema | None:
         if pattern is None:
@@ -193,8 +199,8 @@ def _merged(schema: Schema, keyword: str, *parts: Schema | bool) -> Schema | boo
 
 def _lengths(schema: Schema, least: str, most: str) -> tuple[float, float]:
     for name, length in _only(schema, least, most).items():
-        if type(length) is not int or length < 0:
-            raise ValueError(f"{name} must be a whole number")
+        if type(length) is not int or not 0 <= length < 2**32:
+            raise ValueError(f"{name} must be a whole number below 2**32")
     return schema.get(least, 0), schema.get(most, float("inf"))
 
 

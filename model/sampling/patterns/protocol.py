@@ -7,6 +7,7 @@ from letterpress.model.errors import LetterpressError
 CPU_SECONDS = 0.6
 MEMORY_BYTES = 96 << 20
 MOST_STATES = 30_000
+LONGEST_CAUSE = 300
 
 BYTES = 256
 DEAD, FREE = 0, 1  # two states of every automaton: nothing may follow, and anything may
@@ -15,6 +16,10 @@ NEVER = 2**31 - 1  # the distance from a state that cannot finish
 
 class Refusal(LetterpressError):
     """The cause, worded to follow the name of a request's field."""
+
+    def __init__(self, cause: str) -> None:
+        """It may quote the request, so it is cut to one short line that can be sent."""
+        super().__init__(cause.partition("\n")[0][:LONGEST_CAUSE].encode(errors="backslashreplace").decode())
 
 
 class Order(NamedTuple):

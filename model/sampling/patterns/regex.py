@@ -35,6 +35,11 @@ def alphabet_of(pieces: list[bytes]) -> str:
         return code_points.tobytes().decode("utf-32")
 
 
+def lengths_of(pattern: str) -> tuple[int, int]:
+    """The least and the most characters in a match."""
+    return _parser.parse(pattern).getwidth()
+
+
 class Translator:
     """Its results mean the same in both syntaxes. None stands for a pattern that nothing matches."""
 
