@@ -205,6 +205,12 @@ def test_the_sdks_own_replies_are_accepted_as_history(sdk):
         assert chat(sdk, [*GREETING, message]).choices == expected
 
 
+def test_each_choice_of_a_stream_begins_with_its_role_alone(client):
+    chunks = client.events("/v1/chat/completions", messages=GREETING, n=3, logprobs=True, max_tokens=5)
+    role = {"delta": {"role": "assistant", "content": ""}, "logprobs": None, "finish_reason": None}
+    assert [chunk["choices"] for chunk in chunks[:3]] == [[{"index": index} | role] for index in range(3)]
+
+
 def test_the_sdks_stream_helper_adds_up_to_the_plain_reply(sdk):
     options = {"n": 3, "logprobs": True, "top_logprobs": 2, "stop": " ", "seed": 1}
     with sdk.chat.completions.stream(model="any", messages=GREETING, **options) as stream:

@@ -69,12 +69,11 @@ async def chat_completions(model: ServedModel, caller: Caller, parameters: ChatR
 
 async def _chat_prompt(model: ServedModel, caller: Caller, parameters: ChatRequest) -> str | ChatTokens:
     joined = _separator(model.tokenizer.letters).join([message.text for message in parameters.messages])
-    if model.tokenizer.unit != "subword":
+    if not model.tokenizer.has_chat_template:
         return joined
     caller.reserve(BYTES_TO_ENCODE * len(joined.encode()), "send fewer or shorter messages")
     messages = [{"role": ROLES.get(each.role, each.role), "content": each.text} for each in parameters.messages]
-    tokens = await caller.offload(partial(model.tokenizer.chat, messages))
-    return joined if tokens is None else ChatTokens(tokens)
+    return ChatTokens(await caller.offload(partial(model.tokenizer.chat, messages)) or ())
 
 
 def _separator(letters: list[str] | None) -> str:
