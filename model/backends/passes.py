@@ -5,6 +5,7 @@ while plan_pass(work, batch):
     conclude_pass(work, batch, logits, ...)
 """
 
+from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -78,21 +79,19 @@ class Packer:
 
     def pack(self, rows: Sequence[Row], slots: int) -> Work:
         """The rows must outlive the work, which points to their samplers."""
-        tokens = np.empty(sum([len(row.tokens) + row.steps for row in rows]), np.int32)
-        progress, tokens_offset, kept = [], 0, 0
+        tokens, progress, kept = array("i"), [], 0
         traced_row, trace = -1, self._no_trace
         for index, row in enumerate(rows):
             if not self._is_in_range(row, slots):
                 raise ValueError("a row is out of range")
             length = len(row.tokens)
             end = length + row.steps - 1 if row.steps else length
-            tokens[tokens_offset : tokens_offset + length] = row.tokens
             progress.append(
                 Progress(
                     slot=row.slot,
                     stride=row.stride,
                     sampler=row.sampler.address if row.sampler and row.steps else 0,
-                    tokens_offset=tokens_offset,
+                    tokens_offset=len(tokens),
                     logits_offset=kept - row.first_scored,
                     keep_logits=row.keep_logits,
                     given=length,
@@ -102,7 +101,8 @@ class Packer:
                     next_scored=row.first_scored,
                 )
             )
-            tokens_offset += length + row.steps
+            tokens.fromlist(row.tokens)
+            tokens.frombytes(bytes(tokens.itemsize * row.steps))
             if row.keep_logits:
                 kept += end - row.first_scored
             if row.trace is not None:
@@ -111,7 +111,7 @@ class Packer:
             window=self._window,
             vocabulary_size=self._vocabulary_size,
             rows=np.fromiter(progress, PROGRESS, len(progress)),
-            tokens=tokens,
+            tokens=np.frombuffer(tokens, np.int32),
             logits=np.empty((kept, padded(self._vocabulary_size)), np.float32),
             traced_row=traced_row,
             trace=trace,
@@ -135,18 +135,18 @@ class Packer:
         )
 
     def results(self, rows: Sequence[Row], work: Work) -> list[Result]:
+        numbers = work.rows.view(np.int64).reshape(-1, len(Progress._fields)).tolist()  # quicker than by field
         results = []
-        for index, row in enumerate(rows):
-            progress, written, logits = work.rows[index], [], None
+        for row, progress in zip(rows, map(Progress._make, numbers), strict=True):
+            written, logits = [], None
             if row.sampler and row.steps:
-                offset = progress["tokens_offset"]
-                written = work.tokens[offset + len(row.tokens) : offset + progress["length"]].tolist()
+                offset = progress.tokens_offset
+                written = work.tokens[offset + progress.given : offset + progress.length].tolist()
                 row.sampler.tokens_left -= len(written)
             if row.keep_logits:
-                offset = progress["logits_offset"]
-                logits = work.logits[offset + row.first_scored : offset + progress["end"]]
-            ended, overflowed = bool(progress["ended"]), bool(progress["overflowed"])
-            results.append(Result(written, logits, ended, overflowed))
+                offset = progress.logits_offset
+                logits = work.logits[offset + row.first_scored : offset + progress.end]
+            results.append(Result(written, logits, ended=progress.ended != 0, overflowed=progress.overflowed != 0))
         return results
 
 

@@ -48,7 +48,7 @@ class Sampler:
         self.tokens_left = max_tokens
         self.highest_token = 0  # that compiled code will use as an index
         self._arrays: dict[str, np.ndarray] = {}  # that the state points to, by field
-        self._memory = np.zeros(1, STATE)
+        self._memory = np.frombuffer(bytearray(STATE.itemsize), STATE)  # np.zeros would go through every field
         self.address = _seed(self._memory, seed & 0xFFFFFFFF)
 
         self._state = state = self._memory[0]
