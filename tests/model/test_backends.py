@@ -213,14 +213,17 @@ def test_int8_flags_an_overflow_and_then_forgets_it(tmp_path):
     assert after.logits.tobytes() == before.logits.tobytes()
 
 
-def test_int8_moves_outlying_gains_into_a_tied_head(tmp_path):
+@pytest.mark.usefixtures("eager_teams")
+def test_int8_keeps_a_heads_constant_columns_exact(tmp_path):
     """As in GPT-2, where a few channels of the head's inputs are huge, and their weights nearly alike."""
     model = read_model(random_model(tmp_path / "model", width=96))
     tensors = dict(model.tensors)
     tensors["final_norm.weight"][5], tensors["final_norm.bias"][5] = 15, 100
-    tensors["token_table.weight"][:, 5] *= 0.01
+    tensors["token_table.weight"][:, 5] = 0.3 + 0.01 * tensors["token_table.weight"][:, 5]
     write_model(Model(model.architecture, model.tokenizer, tensors), tmp_path / "outliers")
-    logits = start(tmp_path / "outliers", precision="int8").advance([row(text(19), first=0)])[0].logits
+    alone, team = (start(tmp_path / "outliers", threads=threads, precision="int8") for threads in (1, 2))
+    logits, again = (backend.advance([row(text(19), first=0)])[0].logits for backend in (alone, team))
+    assert logits.tobytes() == again.tobytes()
     assert np.abs(logits[:, :23] - Oracle(tmp_path / "outliers").run(text(19))[0]).mean() < 0.05
 
 

@@ -31,7 +31,7 @@ def forward(weights: Weights, cache: KVCache, work: Work, batch: Batch, scratch:
     ends, blocks, first_scored = weights.ends[0], len(weights.blocks), batch.bounds[0]
     mine = my_portion(batch, FIRST_LINE, weights.width, team)
 
-    embed(ends, weights.position_table, weights.width, batch, hidden, mine)
+    embed(ends.token_table, weights.position_table, weights.width, batch, hidden, mine)
     join_columns(mine, team)
     for index in range(blocks):
         block = weights.blocks[index]

@@ -1,7 +1,8 @@
 """The int8 precision: rounding weights at load and inputs on the way, and the instructions that multiply them.
 
-A matrix has a scale for each output, and a row of inputs one for each group of its channels. The sums within a group
-are exact, and no scale depends on another row. So the bits do not depend on the batch, or on which instruction runs.
+A matrix is kept as (bytes - ZERO) * its output's scale * its column's factor + its column's mean. A row of inputs is
+multiplied by the factors, and gets a scale for each group of its channels. The sums within a group are exact, and no
+scale depends on another row. So the bits do not depend on the batch, or on which instruction runs.
 """
 
 from typing import Any, NamedTuple
@@ -30,6 +31,7 @@ from letterpress.model.native.vectors import (
 LARGEST = 127
 ZERO = 128  # a weight is stored as this much more, since VNNI multiplies unsigned bytes by signed ones
 GROUP = 128  # channels; GPT-2 and its kin have a few huge ones, which would drown a whole row under one scale
+NEARLY_CONSTANT = 0.94  # the mean's share of a column's squares, where the mean is four standard deviations
 
 
 class Dot(NamedTuple):
@@ -53,6 +55,19 @@ ROUNDER_BITS = int(np.float32(ROUNDER).view(np.int32))
 WEIGHTS = ir.VectorType(ir.IntType(8), LANES * WORD_CHANNELS)  # those that meet one word: [16 outputs, channels]
 
 
+def column_means_and_factors(matrix: np.ndarray, take_means: bool) -> tuple[np.ndarray, np.ndarray]:
+    """What to take out of a matrix's columns, so that both the rest and its inputs round well.
+
+    A model meets its huge channels with small weights, and factors share that imbalance between the two sides.
+    GPT-2's head meets them with weights that are the same for every token. Such a column's mean is kept exact.
+    """
+    means = matrix.mean(axis=0, dtype=np.float64)
+    squares = np.einsum("oi,oi->i", matrix, matrix, dtype=np.float64) / len(matrix)
+    means *= take_means & (means**2 > NEARLY_CONSTANT * squares)
+    factors = np.maximum(squares - means**2, 1e-12 * squares + 1e-40) ** 0.25
+    return means.astype(np.float32), factors.astype(np.float32)
+
+
 def quantise(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """[outputs, depth] floats -> bytes and each output's scale, such that matrix ≈ (bytes - ZERO) * scale."""
     scales = np.abs(matrix).max(axis=1) / np.float32(LARGEST)
@@ -66,17 +81,18 @@ def rounded_row_words(depth: int) -> int:
 
 
 @compiled
-def round_rows(inputs: np.ndarray, first: int, last: int, depth: int, rounded: np.ndarray) -> None:
+def round_rows(inputs: np.ndarray, first: int, last: int, factors: np.ndarray, rounded: np.ndarray) -> None:
     """Each row becomes its words of integers, then each group's scale, then the term that undoes the weights' ZERO.
 
     That term also carries a NaN among the inputs on to every output.
     """
+    depth = len(factors)
     words, groups = depth // WORD_CHANNELS, (depth + GROUP - 1) // GROUP
     for line in range(first, last):  # two sweeps, so that the CPU overlaps one group's division with the next's
         for group in range(groups):
             size = splat(1e-30)
             for at in range(group * GROUP, min((group + 1) * GROUP, depth), LANES):
-                size = maximum(magnitude(load(inputs[line], at)), size)
+                size = maximum(magnitude(load(inputs[line], at) * load(factors, at)), size)
             rounded[line, words + group] = lane_maximum(size) * np.float32(1 / LARGEST)
     for line in range(first, last):
         total = splat(0)
@@ -84,7 +100,7 @@ def round_rows(inputs: np.ndarray, first: int, last: int, depth: int, rounded: n
             scale = rounded[line, words + group]
             inverse, steps = np.float32(1) / scale, splat(0)
             for at in range(group * GROUP, min((group + 1) * GROUP, depth), LANES):
-                shifted = fma(load(inputs[line], at), inverse, ROUNDER)
+                shifted = fma(load(inputs[line], at) * load(factors, at), inverse, ROUNDER)
                 _store_low_bits(rounded[line], at // WORD_CHANNELS, shifted)
                 steps = steps + (shifted - ROUNDER)
             total = fma(steps, scale, total)

@@ -37,7 +37,7 @@ Record = Any  # of one of the types in weights.py
 
 @compiled
 def embed(
-    ends: Record, position_table: np.ndarray, width: int, batch: Batch, hidden: np.ndarray, mine: Portion
+    token_table: Record, position_table: np.ndarray, width: int, batch: Batch, hidden: np.ndarray, mine: Portion
 ) -> None:
     """The padding is written too, or a NaN from an earlier pass would stay there."""
     first, last = my_slice((width + LANES - 1) // LANES, mine)
@@ -45,21 +45,22 @@ def embed(
         place, vector = batch.positions[line], hidden[line]
         for at in range(first * LANES, last * LANES, LANES):
             store(vector, at, load(position_table[place.position], at) if len(position_table) else splat(0))
-        _add_token(ends, place.token, vector, first * LANES, min(last * LANES, width))
+        _add_token(token_table, place.token, vector, first * LANES, min(last * LANES, width))
 
 
 @inlined
-def _add_token(ends: Record, token: int, vector: np.ndarray, first: int, last: int) -> None:
+def _add_token(table: Record, token: int, vector: np.ndarray, first: int, last: int) -> None:
     """A token's vector is one lane of a panel. Unsigned indices spare Numba's test for negative ones."""
-    table = ends.token_table
     panel, lane = token // LANES * table.depth * LANES, token % LANES
     if table.scales.length:
-        steps, factors = array_in(table.panels, BYTE), array_in(ends.token_factors, FLOAT)
-        scale = array_in(table.scales, FLOAT)[token]
+        steps, factors = array_in(table.panels, BYTE), array_in(table.column_factors, FLOAT)
+        scale, means = array_in(table.scales, FLOAT)[token], array_in(table.column_means, FLOAT)
         for column in range(first, last):
             word, channel = divmod(column, WORD_CHANNELS)
             step = steps[np.uint64(panel + (word * LANES + lane) * WORD_CHANNELS + channel)]
             vector[np.uint64(column)] += (np.float32(step) - np.float32(ZERO)) * scale * factors[np.uint64(column)]
+        for at in range(first, last if len(means) else first, LANES):
+            store(vector, at, load(vector, at) + load(means, at))
     else:
         floats = array_in(table.panels, FLOAT)
         for column in range(first, last):
@@ -121,7 +122,7 @@ def linear_columns(
     """The output vectors `first` to `last` of a linear layer. `rounded` is scratch, for a layer in int8."""
     left, kind, step_bytes = corner(inputs, mine.first, 0), FLOAT32, VECTOR_BYTES
     if layer.scales.length:
-        round_rows(inputs, mine.first, mine.last, layer.depth, rounded)
+        round_rows(inputs, mine.first, mine.last, array_in(layer.column_factors, FLOAT), rounded)
         left, kind, step_bytes = corner(rounded, mine.first, 0), INT8, LANES * WORD_CHANNELS
     rows, panels = mine.last - mine.first, layer.panels.address + first * layer.panel_bytes
     right = Right(
@@ -134,6 +135,20 @@ def linear_columns(
         ahead=panels + WIDEST_TILE * layer.panel_bytes if rows >= layer.rows_to_prefetch else ABSENT,
     )
     multiply(left, right, corner(out, mine.first, first * LANES), add, rows, layer.depth, last - first)
+    if layer.column_means.length:
+        for line in range(mine.first, mine.last):
+            _add_common_part(inputs[line], array_in(layer.column_means, FLOAT), out[line], first, last)
+
+
+@inlined
+def _add_common_part(inputs: np.ndarray, means: np.ndarray, out: np.ndarray, first: int, last: int) -> None:
+    """What the columns' means give to every output alike."""
+    products = splat(0)
+    for at in range(0, len(means), LANES):
+        products = fma(load(inputs, at), load(means, at), products)
+    common = lane_sum(products)
+    for at in range(first * LANES, last * LANES, LANES):
+        store(out, at, load(out, at) + common)
 
 
 @compiled

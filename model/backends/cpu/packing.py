@@ -51,21 +51,15 @@ class _WeightPacker:
 
     def pack_ends(self, ends: np.void) -> None:
         shape = self._shape
-        moved = np.ones(shape.width, np.float32)
-        if shape.final_norm:
-            gain, shift = self._layer("final_norm")
-            if self._in_int8:
-                moved = _outlying_part(gain)
-            self._norm(ends["final_norm"], (gain / moved, shift / moved))
         head = self._tensors["token_table.weight" if shape.tied else "head.weight"]
-        self._linear(ends["head"], (head, self._bias("head", len(head))), input_factors=moved)
+        self._linear(ends["head"], (head, self._bias("head", len(head))), is_head=True)
         del head
         if shape.tied:
             ends["token_table"] = ends["head"]
         else:
             self._linear(ends["token_table"], self._layer("token_table"))
-        if self._in_int8:
-            ends["token_factors"] = span_of(self._keep(1 / moved if shape.tied else np.ones(shape.width)))
+        if shape.final_norm:
+            self._norm(ends["final_norm"], self._layer("final_norm"))
 
     def pack_block(self, block: np.void, name: str) -> None:
         shape = self._shape
@@ -163,25 +157,36 @@ class _WeightPacker:
         record["kind"], record["width"], record["epsilon"] = NORMS[shape.norm], shape.width, shape.norm_epsilon
         record["gain"], record["shift"] = (span_of(self._keep(array)) for array in layer)
 
-    def _linear(self, record: np.void, layer: Layer, input_factors: np.ndarray | float = 1.0) -> None:
+    def _linear(self, record: np.void, layer: Layer, is_head: bool = False) -> None:
         weight, bias = layer
-        outputs, inputs = weight.shape
-        depth, channels = (padded(inputs), int8.WORD_CHANNELS) if self._in_int8 else (inputs, 1)
-        dtype = np.uint8 if self._in_int8 else np.float32
-        panels = self._arena.zeros(padded(outputs) // LANES, depth // channels, LANES, channels, dtype=dtype)
-        scales = np.zeros(padded(outputs), np.float32)
-        for first in range(0, outputs, ROWS_AT_ONCE):
-            given = weight[first : first + ROWS_AT_ONCE]
-            rows = np.zeros((padded(len(given)), depth), np.float32)
-            np.multiply(given, input_factors, out=rows[: len(given), :inputs])
-            if self._in_int8:
-                rows, scales[first : first + len(rows)] = int8.quantise(rows)
-            _to_panels(rows, panels[first // LANES :][: len(rows) // LANES])
-        record["vectors"], record["depth"], record["panel_bytes"] = len(panels), depth, panels[0].nbytes
+        panels = self._int8_panels(record, weight, is_head) if self._in_int8 else self._float32_panels(weight)
+        vectors, words, _, channels = panels.shape
+        record["vectors"], record["depth"], record["panel_bytes"] = vectors, words * channels, panels[0].nbytes
         record["rows_to_prefetch"] = self._rows_to_prefetch
         record["panels"], record["bias"] = span_of(panels), span_of(self._keep(bias))
-        if self._in_int8:
-            record["scales"] = span_of(self._keep(scales))
+
+    def _float32_panels(self, weight: np.ndarray) -> np.ndarray:
+        outputs, depth = weight.shape
+        panels = self._arena.zeros(padded(outputs) // LANES, depth, LANES, 1)
+        for first in range(0, outputs, ROWS_AT_ONCE):
+            _to_panels(weight[first : first + ROWS_AT_ONCE], panels[first // LANES :])
+        return panels
+
+    def _int8_panels(self, record: np.void, weight: np.ndarray, is_head: bool) -> np.ndarray:
+        """A mean is added to the outputs' padding too, which only the head's may hold."""
+        outputs, depth = weight.shape
+        words = padded(depth) // int8.WORD_CHANNELS
+        panels = self._arena.zeros(padded(outputs) // LANES, words, LANES, int8.WORD_CHANNELS, dtype=np.uint8)
+        means, factors = int8.column_means_and_factors(weight, take_means=is_head)
+        scales = np.zeros(outputs, np.float32)
+        for first in range(0, outputs, ROWS_AT_ONCE):
+            rows = slice(first, first + ROWS_AT_ONCE)
+            steps, scales[rows] = int8.quantise((weight[rows] - means) / factors)
+            _to_panels(steps, panels[first // LANES :])
+        record["scales"], record["column_factors"] = span_of(self._keep(scales)), span_of(self._keep(factors))
+        if means.any():
+            record["column_means"] = span_of(self._keep(means))
+        return panels
 
     def _keep(self, array: np.ndarray) -> np.ndarray:
         """A float32 copy in the arena, with each line padded."""
@@ -191,16 +196,9 @@ class _WeightPacker:
 
 
 def _to_panels(rows: np.ndarray, panels: np.ndarray) -> None:
-    """[16 * vectors, words * channels] -> [vectors, words, 16, channels]. NumPy is quicker moving whole words."""
-    word = f"u{panels[0, 0, 0].nbytes}"
-    panels.view(word)[..., 0] = rows.view(word).reshape(len(panels), LANES, -1).swapaxes(1, 2)
-
-
-def _outlying_part(gain: np.ndarray) -> np.ndarray:
-    """By how much each of the final norm's gains exceeds the usual one.
-
-    GPT-2's are up to 15 times that, on channels that are large already. Moved into the head's weights, they leave
-    inputs that round well, which takes int8's cost there from 0.08 nats a token to under 0.01.
-    """
-    usual = np.median(np.abs(gain))
-    return np.maximum(np.abs(gain) / usual, 1) if usual else np.ones_like(gain)
+    """[outputs, depth] -> the first of [vectors, words, 16, channels]. NumPy is quicker moving whole words."""
+    _, words, _, channels = panels.shape
+    whole = np.zeros((padded(len(rows)), words * channels), panels.dtype)
+    whole[: len(rows), : rows.shape[1]] = rows
+    word = f"u{channels * panels.itemsize}"
+    panels.view(word)[: len(whole) // LANES, :, :, 0] = whole.view(word).reshape(-1, LANES, words).swapaxes(1, 2)

@@ -24,8 +24,10 @@ LINEAR = np.dtype(
         ("panel_bytes", "i8"),
         ("rows_to_prefetch", "i8"),  # from so many rows on, fetching the weights ahead pays
         ("panels", SPAN),  # float32 [vectors, depth, 16], or uint8 [vectors, words, 16, channels of a word]
-        ("scales", SPAN),  # of each output, in int8 only
         ("bias", SPAN),
+        ("scales", SPAN),  # these three are int8's; see int8.py
+        ("column_factors", SPAN),
+        ("column_means", SPAN),  # empty if all are 0
     ],
     align=True,
 )
@@ -47,7 +49,6 @@ BLOCK = np.dtype(
 ENDS = np.dtype(
     [
         ("token_table", LINEAR),  # a tied head's panels
-        ("token_factors", SPAN),  # of each channel, in int8 only
         ("norm_out_of_blocks", NORM),
         ("final_norm", NORM),
         ("head", LINEAR),
