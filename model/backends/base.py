@@ -75,6 +75,3 @@ class Backend(ABC):
     @abstractmethod
     def clear(self, slot: int) -> None:
         """Give that memory back."""
-
-    def close(self) -> None:  # noqa: B027
-        """Does nothing: a backend's memory goes when it is dropped."""

@@ -224,7 +224,9 @@ def test_int8_keeps_a_heads_constant_columns_exact(tmp_path):
     alone, team = (start(tmp_path / "outliers", threads=threads, precision="int8") for threads in (1, 2))
     logits, again = (backend.advance([row(text(19), first=0)])[0].logits for backend in (alone, team))
     assert logits.tobytes() == again.tobytes()
-    assert np.abs(logits[:, :23] - Oracle(tmp_path / "outliers").run(text(19))[0]).mean() < 0.05
+    errors = logits[:, :23] - Oracle(tmp_path / "outliers").run(text(19))[0]
+    assert errors.std(axis=1).mean() < 0.04  # which is what changes probabilities
+    assert np.abs(errors).max() < 1  # of logits near 30
 
 
 @pytest.mark.skipif("NUMBA_BOUNDSCHECK" in os.environ, reason="this run has them")
