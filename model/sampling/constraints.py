@@ -90,10 +90,8 @@ def _basic(pieces: list[bytes]) -> list[bytes]:
 def _ask(order: Order) -> Answer:
     command = [sys.executable, "-S", "-P", "-m", "letterpress.model.sampling.patterns"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    # In a session of its own, so that it outlasts a Ctrl-C that lets the server finish its requests.
-    process = subprocess.run(
-        command, input=pickle.dumps(order), capture_output=True, env=environment, start_new_session=True
-    )
+    # In a group of its own, so that it outlasts a Ctrl-C that lets the server finish its requests.
+    process = subprocess.run(command, input=pickle.dumps(order), capture_output=True, env=environment, process_group=0)
     was_ended = -process.returncode in (signal.SIGPROF, signal.SIGABRT, signal.SIGKILL)
     if was_ended or b"PanicException" in process.stderr:  # that is how outlines-core passes a MemoryError on
         raise Refusal(f"is too large: it needs over {CPU_SECONDS} s or {MEMORY_BYTES >> 20} MB to compile")

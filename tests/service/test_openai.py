@@ -174,6 +174,12 @@ def test_what_would_change_it_is_refused_by_name(sdk, option):
     assert [caught.value.param] == list(option)
 
 
+def test_a_part_that_is_not_text_is_refused_without_an_echo(client):
+    messages = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
+    error = client.refusal("/v1/chat/completions", 400, messages=messages)
+    assert error["message"] == 'messages.0.content.0: the model reads only parts of the type "text"'
+
+
 def test_no_field_of_the_sdks_request_types_is_unknown(client):
     def assert_known(route, body):
         reply = client.post(route, json=body)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from letterpress.model.errors import LetterpressError
 
-CPU_SECONDS = 0.6
+CPU_SECONDS = 0.5
 MEMORY_BYTES = 96 << 20
 MOST_STATES = 30_000
 LONGEST_CAUSE = 300

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
 from letterpress.service.core.parameters import MOST_SAMPLES, Fields, List, MaxTokens, Text, WritingParameters, example
 from letterpress.service.core.results import PromptChanges
@@ -84,7 +84,14 @@ class RefusalPart(Fields):
     text: Text = Field(alias="refusal")
 
 
-Part = Annotated[TextPart | RefusalPart, Field(discriminator="type")]
+def _check_is_text(part: Any) -> Any:
+    """Pydantic's own message would echo the type, however long."""
+    if isinstance(part, dict) and part.get("type") not in ("text", "refusal"):
+        raise ValueError('the model reads only parts of the type "text"')
+    return part
+
+
+Part = Annotated[TextPart | RefusalPart, Field(discriminator="type"), BeforeValidator(_check_is_text)]
 
 
 class Message(Fields):
