@@ -45,7 +45,7 @@ class LetterTokenizer(Tokenizer):
         return {"vocabulary": self.letters, "start_token": self.start, "end_token": self.end}
 
     def spell(self, text: str, skip_unknown: bool = False) -> Spelling:
-        if self._unknown is None or skip_unknown:
+        if self._unknown is None:
             return self._alphabet.spell(text, skip_unknown)
         # The model was trained to read any other letter as this token, which `encode` will give it.
         return Spelling(text, {letter: self._unknown for letter in dict.fromkeys(text) if letter not in self.ids})

@@ -22,7 +22,7 @@ class WordTokenizer(SubwordTokenizer):
     def spell(self, text: str, skip_unknown: bool = False) -> Spelling:
         """A word that the model lacks is read as its token for the unknown, if it has one."""
         unknown = self._unknown_words(text)
-        if self._unknown is not None and not skip_unknown:
+        if self._unknown is not None:
             name = self._library.id_to_token(self._unknown)
             return Spelling(text, {text[begin:end]: name for begin, end in unknown})
         if unknown and not skip_unknown:

@@ -24,6 +24,8 @@ from letterpress.model.importing.guessing.settings import (
 if TYPE_CHECKING:
     from letterpress.model.storage.model import Model
 
+BYTES_PER_THREAD = 1 << 24  # on the small products of a small model, more threads mostly wait for each other
+
 
 def import_checkpoint(
     context: typer.Context,
@@ -53,7 +55,7 @@ def import_checkpoint(
     qkv_order: Annotated[QkvOrder | None, Option(help="The order of queries, keys and values.")] = None,
     qkv_grouping: Annotated[QkvGrouping | None, Option(help="Whether that order repeats for each head.")] = None,
     gate: Annotated[Which | None, Option(help="Which input of a gated MLP goes through the activation.")] = None,
-    threads: Annotated[int | None, Option(min=1, help="By default, every usable core.")] = None,
+    threads: Annotated[int | None, Option(min=1, help="By default one, and more for a large file.")] = None,
     force: Annotated[bool, Option("--force", help="Replace the model in --out.")] = False,
 ) -> None:
     """Convert a checkpoint into a model folder. What the file does not show is worked out from the corpus, or asked."""
@@ -66,10 +68,10 @@ def import_checkpoint(
         others = [*settings.values(), corpus or None, vocab, lines, causal]
         model = _from_folder(checkpoint, window, sampler, others)
     else:
-        from letterpress.model.hardware import prepare
+        from letterpress.model.hardware import prepare, usable_cores
         from letterpress.model.importing.convert import Request, convert
 
-        prepare("cpu", threads)
+        prepare("cpu", threads or min(usable_cores(), 1 + checkpoint.stat().st_size // BYTES_PER_THREAD))
         is_causal = None if causal is None else causal == "yes"
         request = Request(command, checkpoint, corpus or [], vocab, settings, window, lines, is_causal, sampler)
         model = convert(request, report=lambda progress: print(f"{progress}...", file=sys.stderr))

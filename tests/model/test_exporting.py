@@ -123,6 +123,13 @@ def test_every_form_of_vocabulary(vocabulary, options, unit, text, context):
     assert (tokenizer.unit, tokenizer.context(tokenizer.encode(text))) == (unit, context)
 
 
+def test_a_model_of_words_writes_its_loops_words_and_reads_a_new_one_as_unknown():
+    model, words = as_if_trained(design()), ["<UNK>", *(letter * 2 for letter in LETTERS[:22])]
+    with letterpress.load(letterpress.export(model, words, "mine"), threads=1) as gpt:
+        text = gpt.generate("bb zebra aa", max_tokens=20, temperature=1, seed=1).text
+    assert text == "".join(f" {words[token]}" for token in notebook_loop(model, [2, 0, 1], 20, seed=1))
+
+
 def test_padding_ids_are_cut_off_and_still_use_up_their_draws():
     model = as_if_trained(design(letters=64))
     model.part.head.bias.data[23:] = -50

@@ -54,7 +54,7 @@ def test_any_text_comes_out_in_the_vocabulary_and_known_text_is_unchanged(letter
 
 def test_letters_with_special_tokens():
     tokenizer = LetterTokenizer(["<pad>", "<UNK>", "a", "<"])
-    spelling = tokenizer.spell("a?<")
+    spelling = tokenizer.spell("a?<", skip_unknown=True)
     assert (tokenizer.encode(spelling.text), spelling.replaced) == ([2, 1, 3], {"?": "<UNK>"})
     assert (tokenizer.special, tokenizer.decode([2, 1]), tokenizer.reads_lines) == ({0, 1}, "a<UNK>", False)
     assert LetterTokenizer("\nab", 0, 0).reads_lines
