@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -117,9 +118,10 @@ def _from_files(folder: Path, size: int, text: str) -> Iterator[Reading]:
 
 
 def _from_corpus(corpus: list[Path], size: int, clean: str) -> Iterator[Reading]:
-    """Training code may have kept the BOM or the carriage returns, or lowered the case."""
+    """Training code may have kept the BOM or the carriage returns, lowered the case, or composed the accents."""
     raw = "".join(path.read_bytes().decode() for path in corpus)
-    for text in dict.fromkeys([clean, raw.replace("\r\n", "\n").replace("\r", "\n"), raw, clean.lower()]):
+    with_bom = raw.replace("\r\n", "\n").replace("\r", "\n")
+    for text in dict.fromkeys([clean, with_bom, raw, clean.lower(), unicodedata.normalize("NFC", clean)]):
         letters, letters_of_lines = sorted(set(text)), sorted(set("".join(lines_of(text))))
         words = sorted(set(text.split()))
         if len(letters) == size:

@@ -17,6 +17,7 @@ from letterpress.model.errors import LetterpressError
 from letterpress.model.gpt import GPT
 from letterpress.model.importing.guessing import evidence
 from letterpress.model.importing.reading.checkpoint import read_checkpoint
+from letterpress.model.importing.vocabulary import readings
 from letterpress.model.storage.folder import read_model
 from tests.harness import SHAKESPEARE, STORY, letterpress, serving
 from tests.model import home_made
@@ -386,6 +387,12 @@ def test_another_design_is_refused_although_its_tensors_fit(play, twist, message
     _, state, _ = trained_on(play[:900], twist=twist)
     with pytest.raises(LetterpressError, match=message):
         run_import(state, "--corpus", "text.txt")
+
+
+def test_a_corpus_whose_accents_were_taken_apart_still_gives_the_vocabulary():
+    Path("text.txt").write_text("ne\u0301e a\u0300 e\u0300a")
+    reading = readings(7, [], [Path("text.txt")], None, Path())[-1]
+    assert "".join(reading.tokenizer.letters) == " aen\u00e0\u00e8\u00e9"
 
 
 def test_a_poor_fit_is_refused(play):
