@@ -77,7 +77,7 @@ def large_model(seconds: int) -> Iterator[tuple[str, str]]:
         heavy = {
             "800 tokens and `n` 128": post("/generate", **long_text, n=128, max_tokens=200, temperature=1),
             "`n` 128 with logprobs": post("/v1/chat/completions", n=128, max_tokens=256, **LOGPROBS),
-            "`/score` on 32,000 tokens": post("/score", text=PAGE * 125),
+            "`/score` on 30,000 tokens": post("/score", text=PAGE * 115),
             "stride 1 past the window": post("/generate", prompt=PAGE * 5, stride=1, max_tokens=500, min_tokens=500),
         }
         ordinary = {"/next-letter": {}, "/generate": {"max_tokens": 32, "min_tokens": 32, "top_k": 40}}

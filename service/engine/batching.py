@@ -37,8 +37,12 @@ class Batcher:
 
     def _quota_of_one_job(self) -> int:
         """Every member waits for the whole burst, so a heavy job must not stretch it far beyond a light one's needs."""
-        if self._queue.backend.has_short_bursts or len(self._queue.jobs) == 1:
+        if self._queue.backend.has_short_bursts:
             return self._room
+        if len(self._queue.jobs) == 1:  # an arrival will wait for this burst, where logits double a position's cost
+            (job,) = self._queue.jobs
+            line = job.ready or job.waiting
+            return self._room if line and line[0].next_pass > 1 else self._room // 2
         lightest = min([_next_passes(job) for job in self._queue.jobs])
         return min(max(lightest, int(LEAST_QUOTA * self._room)), self._room)
 
@@ -103,15 +107,24 @@ class Batcher:
         backend, room, quota, members = self._queue.backend, self._room, self._quota, []
         if backend.has_short_bursts and len(self._chosen) >= WELL_FILLED and room:
             room, quota = room + (LONGER_WHEN_FILLED - 1) * quota, LONGER_WHEN_FILLED * quota
-        extra, passes = room // len(self._chosen), backend.burst_passes * self._threads
-        if not self._all_threads:
-            passes = -(-passes // 2)  # so that arrivals join, and share the passes, sooner
+        extra, passes = room // len(self._chosen), self._passes()
         for job, sequence, positions in self._chosen:
             slot = job.slots[sequence]
             slot.in_burst = True
             row = sequence.plan_row(slot.index, positions + min(extra, quota - self._taken[job]), passes)
             members.append(Member(job, sequence, slot, row, sequence.remaining))
         return members
+
+    def _passes(self) -> int:
+        backend = self._queue.backend
+        if not self._all_threads:
+            return -(-backend.burst_passes // 2)  # so that arrivals join, and share the passes, sooner
+        if not backend.has_short_bursts:
+            if any(sequence.remaining == positions for _, sequence, positions in self._chosen):
+                return 1  # that sequence ends with its first pass, and must not wait for the others' further ones
+            if len(self._chosen) > len(self._taken):
+                return backend.burst_passes  # a job's many samples make each pass long
+        return backend.burst_passes * self._threads
 
 
 def _next_passes(job: Job) -> int:

@@ -96,6 +96,13 @@ def test_on_a_large_model_a_long_prompt_does_not_stretch_a_light_requests_steps(
     assert sorted(len(member.row.tokens) - member.row.cached for member in bench.step().members) == [1, 16]
 
 
+def test_on_a_large_model_many_samples_leave_a_burst_short_enough_for_an_arrival():
+    bench = Bench(threads=2)
+    queue = bench.model(window=100, slots=128, burst_positions=32, is_small=False)
+    bench.submit(queue, *[writing([1], 9, 100) for _ in range(128)])
+    assert [sum(member.row.steps for member in bench.step().members) for _ in range(3)] == [32] * 3
+
+
 def test_models_get_equal_time():
     bench, seconds = Bench(), Counter()
     slow, fast = bench.model(), bench.model()
