@@ -66,7 +66,7 @@ class Tokenizer(ABC):
         return [decoder.decode(self.pieces[token]) for token in tokens]
 
     def utf8(self, tokens: Sequence[int]) -> bytes:
-        return b"".join([self.pieces[token] for token in tokens])
+        return b"".join(map(self.pieces.__getitem__, tokens))
 
     def context(self, tokens: list[int]) -> list[int]:
         """What the model reads for a prompt. It is never empty."""

@@ -106,11 +106,14 @@ async def _read_in_pieces(reader: "_Reader", caller: Caller, text: str) -> None:
 
 
 def _refuse_unknown(tokenizer: Tokenizer, text: str, start: int, param: str) -> NoReturn:
+    """There is an unknown letter or word at `start`, or soon after it."""
     try:
         tokenizer.spell(text[start : start + 2 * PIECE])
     except UnknownLetters as found:
-        error = UnknownLetters({letter: start + at for letter, at in found.positions.items()})
-    raise UnknownLetter(f'{param}: {error}. Send "unknown": "skip" to leave such letters out', param)
+        cause = str(UnknownLetters({letter: start + at for letter, at in found.positions.items()}))
+    else:
+        cause = "the model's vocabulary lacks a part of it"
+    raise UnknownLetter(f'{param}: {cause}. Send "unknown": "skip" to leave such letters out', param)
 
 
 class _Reader:
