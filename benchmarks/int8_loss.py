@@ -9,8 +9,8 @@ from benchmarks.workloads import DISTILGPT2, SMOLLM2
 from letterpress.model.backends.base import Backend, Row
 from letterpress.model.backends.startup import Launcher
 from letterpress.model.hardware import usable_cores
+from letterpress.model.locating import open_model
 from letterpress.model.sampling.distribution import log_softmax
-from letterpress.model.storage.locating import open_model
 from letterpress.service.settings import Settings
 
 MODELS = ("shakespeare", DISTILGPT2, SMOLLM2)

@@ -16,9 +16,9 @@ from letterpress.model.backends.cpu.products import ABSENT, FLOAT32, SET, VECTOR
 from letterpress.model.backends.cpu.team import Team, barrier
 from letterpress.model.backends.startup import Launcher
 from letterpress.model.hardware import usable_cores
+from letterpress.model.locating import open_model
 from letterpress.model.native.compiler import entry_without_gil
 from letterpress.model.native.pages import untouched_zeros
-from letterpress.model.storage.locating import open_model
 
 
 def figures(seconds: int) -> Iterator[tuple[str, str]]:

@@ -9,7 +9,7 @@ import torch
 from benchmarks.contenders.letterpress import serving
 from benchmarks.workloads import DISTILGPT2, PAGE
 from letterpress.model.gpt import GPT, attend_to_the_past
-from letterpress.model.storage.locating import open_model
+from letterpress.model.locating import open_model
 
 LEAST_PROBABILITY = 2**-30  # for a letter that is not among the candidates
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from benchmarks.contenders.letterpress import COMPLETION_TOKENS, serving
 from benchmarks.load import wrk
 from benchmarks.workloads import prompts
-from letterpress.model.storage.locating import open_model
+from letterpress.model.locating import open_model
 
 CAPACITY = 32  # requests in progress
 SOAK_MINUTES = 5

@@ -8,7 +8,7 @@ from torch.nn import functional
 from benchmarks.load import repeat
 from letterpress.model.gpt import GPT
 from letterpress.model.hardware import prepare
-from letterpress.model.storage.locating import open_model
+from letterpress.model.locating import open_model
 from letterpress.model.training.lessons import Lesson
 from letterpress.model.training.recipe import Recipe
 from letterpress.model.training.rows import Rows

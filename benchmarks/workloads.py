@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from letterpress.model.config import Architecture
+from letterpress.model.locating import open_model
 from letterpress.model.storage.folder import Model, write_model
-from letterpress.model.storage.locating import open_model
 
 PROMPTS = 4096
 MOST_KEYSTROKES = 8000

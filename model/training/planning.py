@@ -1,14 +1,13 @@
 """From the arguments of `letterpress train` to a run, new or resumed. Every mistake is found before the first step."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from letterpress.model.errors import LetterpressError
 from letterpress.model.storage.folder import SHIPPED
-from letterpress.model.storage.locating import open_model
 from letterpress.model.storage.model import Model
 from letterpress.model.training import corpus, starting
 from letterpress.model.training.memory import check_memory
@@ -28,12 +27,13 @@ class Arguments:
     preset: Preset | None
     chosen: Options  # the recipe's options that the user gave
     command: str
+    open_model: Callable[[str], Model]  # for --from and --teacher
 
 
 def start_run(arguments: Arguments, machine: Machine, replace: bool) -> Run:
     preset, chosen = arguments.preset, arguments.chosen
-    source = _open_beside(arguments.out, chosen["source"]) if "source" in chosen else None
-    teachers = [_open_beside(arguments.out, name) for name in chosen.get("teachers", ())]
+    source = _open_beside(arguments, chosen["source"]) if "source" in chosen else None
+    teachers = [_open_beside(arguments, name) for name in chosen.get("teachers", ())]
     folder = RunFolder.for_new_run(arguments.out, replace)
     if source and source.tokenizer.reads_lines:
         chosen = chosen | {"lines": True}
@@ -70,7 +70,7 @@ def resume_run(arguments: Arguments, machine: Machine) -> Run:
     state = folder.read_state()
     origin, recipe = state["origin"], _resumed_recipe(state, arguments)
     text = _tidied(_text_of(origin, arguments), recipe.lines)
-    teachers = [_open_beside(arguments.out, name) for name in recipe.teachers]
+    teachers = [_open_beside(arguments, name) for name in recipe.teachers]
     for teacher, lineage in zip(teachers, origin.get("teachers", []), strict=True):
         if teacher.fingerprint != lineage["fingerprint"]:
             raise LetterpressError(f"the teacher {teacher.name} has changed since the run was started")
@@ -112,12 +112,13 @@ def _tidied(text: str, lines: bool) -> str:
     return "\n".join(corpus.lines_of(text)) if lines else text
 
 
-def _open_beside(out: Path, name: str) -> Model:
+def _open_beside(arguments: Arguments, name: str) -> Model:
     """A source or a teacher, which the run must leave as it is."""
+    out = arguments.out
     for folder in (Path(name).expanduser(), SHIPPED / name):
         if folder.is_dir() and out.is_dir() and folder.samefile(out) and any(out.iterdir()):
             raise LetterpressError(f"{name} is a model that this run learns from, so it stays; choose another --out")
-    return open_model(name)
+    return arguments.open_model(name)
 
 
 def _lineage(model: Model) -> dict[str, Any]:

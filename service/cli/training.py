@@ -67,6 +67,7 @@ def train(
     force: Annotated[bool, Option("--force", help="Replace the model in --out, when the run has finished.")] = False,
 ) -> None:
     """Train a letter model on text files, or fine-tune a model on them."""
+    from letterpress.model.locating import open_model
     from letterpress.model.training.memory import naming_out_of_memory
     from letterpress.model.training.planning import Arguments, resume_run, start_run
     from letterpress.model.training.run_folder import curve_in
@@ -93,7 +94,8 @@ def train(
         "seed": seed,
     }
     chosen = {name: value for name, value in options.items() if value is not None}
-    arguments = Arguments(corpus, column, out, preset, chosen, command=shlex.join(["letterpress", *sys.argv[1:]]))
+    command = shlex.join(["letterpress", *sys.argv[1:]])
+    arguments = Arguments(corpus, column, out, preset, chosen, command, open_model)
     machine = _machine(device, threads)
     with naming_out_of_memory():
         run = resume_run(arguments, machine) if resume else start_run(arguments, machine, replace=force)
@@ -152,7 +154,7 @@ def evaluate(
 ) -> None:
     """Print a model's loss on the tenth of a text that `letterpress train` holds back, and how well it spells."""
     from letterpress.model.gpt import GPT
-    from letterpress.model.storage.locating import open_model
+    from letterpress.model.locating import open_model
     from letterpress.model.tokenizers.spelling import UnknownLetters
     from letterpress.model.training.corpus import normalised, read_text, refuse_tables, split
     from letterpress.model.training.evaluation import loss_on_text

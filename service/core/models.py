@@ -8,7 +8,7 @@ from typing import NamedTuple
 from letterpress.model.backends.startup import Launcher
 from letterpress.model.errors import LetterpressError
 from letterpress.model.hardware import resident_bytes, usable_cores
-from letterpress.model.storage.locating import open_model
+from letterpress.model.locating import open_model
 from letterpress.service.core.memory import RequestMemory, plan_memory
 from letterpress.service.core.served import ServedModel
 from letterpress.service.core.settings import CoreSettings

@@ -14,9 +14,9 @@ import safetensors.numpy
 from letterpress.model.errors import LetterpressError
 from letterpress.model.gpt import GPT
 from letterpress.model.hardware import usable_cores
+from letterpress.model.locating import open_model
 from letterpress.model.storage.folder import read_model, write_model
 from letterpress.model.storage.known_lines import KnownLines
-from letterpress.model.storage.locating import open_model
 from letterpress.model.storage.model import Defaults
 from letterpress.model.training.recipe import make_recipe
 from tests.harness import LETTERS, SHAKESPEARE, STORY, random_model

@@ -16,7 +16,7 @@ import transformers
 
 from letterpress.model.errors import LetterpressError
 from letterpress.model.gpt import GPT
-from letterpress.model.storage.locating import open_model
+from letterpress.model.locating import open_model
 from tests.harness import letterpress
 
 FOLDER = Path("theirs")
@@ -186,7 +186,7 @@ class Hub(BaseHTTPRequestHandler):
 OPEN_EACH = """
 import sys
 from letterpress.model.errors import LetterpressError
-from letterpress.model.storage.locating import open_model
+from letterpress.model.locating import open_model
 for name in sys.argv[1:]:
     try:
         print(open_model(name).fingerprint)

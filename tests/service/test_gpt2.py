@@ -11,7 +11,7 @@ import tokenizers
 import torch
 import transformers
 
-from letterpress.model.storage.locating import open_model
+from letterpress.model.locating import open_model
 from tests.harness import letterpress, serving
 
 PROMPTS = ["The quick brown fox", "naïve café — 日本語 😀", "a\n\nb  "]
