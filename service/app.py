@@ -44,6 +44,7 @@ def create_app(service: Service) -> ASGIApp:
     described = FastAPI(
         title="Letterpress",
         version=version("letterpress"),
+        docs_url=None,  # pages.py serves it, with no CDN
         redoc_url=None,
         redirect_slashes=False,
         dependencies=[Security(HTTPBearer(auto_error=False))] if settings.api_key else [],  # for /docs to ask

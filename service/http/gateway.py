@@ -19,7 +19,7 @@ from letterpress.service.metrics import Metrics
 from letterpress.service.settings import Settings
 
 OPEN_PATHS = frozenset({"/", "/health", "/ready", "/metrics", "/docs", "/openapi.json"})
-PLAYGROUND_FILES = "/playground/"
+PLAYGROUND_FILES, DOCS_FILES = "/playground/", "/docs/files/"
 CLIENT_LEFT = 499
 REFUSALS_A_SECOND = 400
 is_request_id = re.compile(rb"[\w.-]{1,64}").fullmatch
@@ -75,7 +75,7 @@ class Gateway:
             is_own = headers[b"origin"].partition(b"://")[2] == headers.get(b"host")
             if not (is_own or origin in allowed or "*" in allowed):
                 raise CrossSite("this page's origin may not call the service; add it to LETTERPRESS_CORS_ORIGINS")
-        if self._key and path not in OPEN_PATHS and not path.startswith(PLAYGROUND_FILES):
+        if self._key and path not in OPEN_PATHS and not path.startswith((PLAYGROUND_FILES, DOCS_FILES)):
             scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
             if scheme.lower() != b"bearer" or not secrets.compare_digest(key.strip(), self._key):
                 raise Unauthorized("send the service's API key as the header Authorization: Bearer KEY")

@@ -130,7 +130,7 @@ def test_the_library_the_service_and_the_command_give_the_checkouts_text(install
     with installed.serving() as served:
         assert served.generate(prompt="ROMEO:", seed=2)["text"] == text
         assert text in installed.run(installed.command, "generate", "ROMEO:", "--seed", 2, "--url", served.url)
-        for route in ("/", "/playground/main.js", "/openapi.json", "/metrics"):
+        for route in ("/", "/playground/views/text.js", "/docs/files/swagger-ui.css", "/openapi.json", "/metrics"):
             assert served.get(route).is_success
 
 

@@ -1,0 +1,55 @@
+// The model, the API key, and the notice that says what is wrong.
+
+import { useKey } from "../client/key.js";
+import { checkConnection, chooseModel } from "../state/connection.js";
+import { state, update, watch } from "../state/store.js";
+import { byId, counted, setText } from "./elements.js";
+
+export function showHeader() {
+  watch(() => [state.model, state.modelNames], showModel);
+  byId("model").onchange = () => chooseModel(byId("model").value);
+
+  watch(() => [notice()], (text) => setText(byId("problem"), text));
+  watch(() => [state.connection === "locked"], showKeyForm);
+  byId("show-key").onclick = () => {
+    showKeyForm(byId("key-form").hidden);
+    byId("key").focus();
+  };
+  byId("key-form").onsubmit = submitKey;
+}
+
+function showModel(model, names) {
+  if (!model) return;
+  const picker = byId("model");
+  picker.hidden = names.length < 2;
+  picker.replaceChildren(...names.map((name) => new Option(name, name, false, name === model.name)));
+  const facts = [
+    counted(model.parameters, "parameter"),
+    `a window of ${counted(model.window, model.unit)}`,
+    `${model.backend} on ${model.device}`,
+  ];
+  setText(byId("about"), (picker.hidden ? [model.name, ...facts] : facts).join(" · "));
+  document.body.dataset.unit = model.unit;
+}
+
+function notice() {
+  if (state.connection === "away") return `${state.connectionMessage} The page goes on by itself when it is back.`;
+  const unsaved = state.isSaved ? "" : "The browser will not store this text, so a reload would lose it.";
+  return state.connectionMessage || state.problem || unsaved;
+}
+
+// It never takes the focus by itself: the user may be typing.
+function showKeyForm(isShown) {
+  const form = byId("key-form");
+  if (!isShown && form.contains(document.activeElement)) byId("prompt").focus();
+  form.hidden = !isShown;
+  byId("show-key").ariaExpanded = isShown;
+}
+
+async function submitKey(event) {
+  event.preventDefault();
+  useKey(byId("key").value);
+  update({ connectionMessage: "" }); // so that a second refusal is seen and heard too
+  await checkConnection();
+  showKeyForm(state.connection === "locked");
+}

@@ -1,0 +1,56 @@
+import shutil
+import threading
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.harness import serving
+from tests.playground.models import emoji_model, names_model
+from tests.playground.proxy import Proxy
+from tests.playground.user import User
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    expect.set_options(timeout=20_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+
+
+@pytest.fixture
+def page(browser):
+    """A test also fails on any script error, and on any request to another host."""
+    context, errors, hosts = browser.new_context(), [], set()
+    context.on("weberror", lambda each: errors.append(each.error))
+    context.on("request", lambda request: hosts.add(request.url.split("/")[2].split(":")[0]))
+    yield context.new_page()
+    context.close()
+    assert not errors and hosts == {"127.0.0.1"}
+
+
+@pytest.fixture
+def user(page):
+    return User(page)
+
+
+@pytest.fixture
+def proxy(client):
+    with Proxy(client) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=[0.01], daemon=True).start()
+        yield proxy
+        proxy.mend()
+        proxy.shutdown()
+
+
+@pytest.fixture(scope="module")
+def names(tmp_path_factory):
+    with serving(names_model(tmp_path_factory.mktemp("models") / "names")) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def subwords(tmp_path_factory):
+    with serving(emoji_model(tmp_path_factory.mktemp("models") / "subwords")) as client:
+        yield client

@@ -1,0 +1,73 @@
+"""A reverse proxy in front of a test's server, which can fail as real ones do."""
+
+import contextlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import httpx
+
+PREFIX = "/behind/a/prefix"
+PASSED_ON = ("content-type", "content-security-policy", "retry-after")
+
+
+class Proxy(ThreadingHTTPServer):
+    def __init__(self, upstream):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url, self.upstream = f"http://127.0.0.1:{self.server_port}{PREFIX}/", upstream
+        self._mended = threading.Event()
+        self.mend()
+
+    def fail(self, fault, routes=None):
+        """`fault` is "down", "hung" or "bad gateway"; for a stream also "stalled" or "cut", after HEAD letters."""
+        self._mended = threading.Event()
+        self.fault, self.routes = fault, routes
+
+    def mend(self):
+        self.fault = self.routes = None
+        self._mended.set()
+
+    def wait_until_mended(self):
+        self._mended.wait(60)
+
+
+class Handler(BaseHTTPRequestHandler):
+    HEAD = 25
+
+    def answer(self):
+        proxy, route = self.server, self.path.removeprefix(PREFIX)
+        body = self.rfile.read(int(self.headers.get("content-length", 0)))
+        fault = proxy.fault if proxy.routes is None or route in proxy.routes else None
+        if fault == "down":
+            return
+        if fault == "hung":
+            proxy.wait_until_mended()
+        with contextlib.suppress(ConnectionError, httpx.TransportError, RuntimeError):  # one side has left
+            if fault == "bad gateway":
+                self.send_error(502)
+            else:
+                self.relay(proxy.upstream.request(self.command, route, content=body, headers=dict(self.headers)), fault)
+
+    do_GET = do_POST = answer
+
+    def relay(self, reply, fault):
+        self.send_response(reply.status_code)
+        for name in PASSED_ON & reply.headers.keys():
+            self.send_header(name, reply.headers[name])
+        self.end_headers()
+        if fault not in ("stalled", "cut"):
+            self.wfile.write(reply.content)
+            return
+        *texts, last, done, _ = reply.text.split("\n\n")
+        text = "".join(json.loads(event.removeprefix("data: "))["text"] for event in texts)
+        self.send_letters(text[: self.HEAD])
+        if fault == "stalled":
+            self.server.wait_until_mended()
+            self.send_letters(text[self.HEAD :])
+            self.wfile.write(f"{last}\n\n{done}\n\n".encode())
+
+    def send_letters(self, text):
+        self.wfile.write(f"data: {json.dumps({'text': text})}\n\n".encode())
+
+    def log_message(self, *_):
+        pass
