@@ -57,7 +57,7 @@ def test_the_name_generators_request():
 def test_the_name_generators_page():
     from playwright.sync_api import expect, sync_playwright
 
-    from tests.service.test_playground import QUIET
+    from tests.playground.user import QUIET
 
     known, settings = train_names(), server_settings(NAMES)
     files = functools.partial(http.server.SimpleHTTPRequestHandler, directory=Path.cwd())

@@ -7,9 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.harness import serving
 from tests.playground.models import emoji_model, names_model
 from tests.playground.proxy import Proxy
-from tests.playground.user import User
-
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+from tests.playground.user import QUIET, User
 
 
 @pytest.fixture(scope="module")

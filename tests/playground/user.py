@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from tests.playground.proxy import Handler
 
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 LENGTH = 90  # of a run: writing is cheap within the window
 
 
