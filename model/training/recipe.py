@@ -23,7 +23,8 @@ FEWEST_LINES, LONGEST_LINE = 10, 1023
 FEWEST_LETTERS = 20
 
 # The defaults that differ by job.
-LIST_WIDTH, LIST_BATCH = 64, 64
+LIST_WIDTH, LIST_DROPOUT = 64, 0.15
+SMALLEST_LIST_BATCH, LARGEST_LIST_BATCH = 64, 256  # between them, a hundredth of the lines
 FINE_TUNING_RATE, FINE_TUNING_BATCH_TOKENS = 0.005, 2048
 EPOCHS, FEWEST_STEPS, MOST_STEPS = 30, 300, 4000
 FINE_TUNING_EPOCHS, FEWEST_FINE_TUNING_STEPS = 10, 100
@@ -76,7 +77,8 @@ def make_recipe(text: str, vocabulary_size: int, preset: Preset | None, chosen: 
     """For a new model. `chosen` holds the options that the user gave; they win over the preset."""
     defaults = PRESETS[preset or "shakespeare"] | {"vocabulary_size": vocabulary_size, "batch": Recipe.batch}
     if chosen.get("lines"):
-        defaults |= {"window": _window_for_lines(text, chosen), "batch": LIST_BATCH}
+        batch = min(max(text.count("\n") // 100, SMALLEST_LIST_BATCH), LARGEST_LIST_BATCH)
+        defaults |= {"window": _window_for_lines(text, chosen), "batch": batch, "dropout": LIST_DROPOUT}
         if not preset:
             defaults["width"] = LIST_WIDTH
     else:
@@ -97,7 +99,7 @@ def make_fine_tuning_recipe(text: str, shape: Architecture, preset: Preset | Non
         raise LetterpressError(f"with --from, --window cannot be less than the model's {shape.window}")
     defaults = dataclasses.asdict(shape) | {"rate": FINE_TUNING_RATE}
     if chosen.get("lines"):
-        defaults |= {"window": max(shape.window, _window_for_lines(text, chosen)), "batch": LIST_BATCH}
+        defaults |= {"window": max(shape.window, _window_for_lines(text, chosen)), "batch": SMALLEST_LIST_BATCH}
     elif len(text) < FEWEST_LETTERS:
         raise LetterpressError(f"the text has {len(text)} letters, and fine-tuning needs at least {FEWEST_LETTERS}")
     else:
