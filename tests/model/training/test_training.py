@@ -170,3 +170,13 @@ def test_double_spaces_teach_it_to_read_two_and_write_one():
     train("out", "--double-spaces", 0.2, "--dropout", 0, "--rate", 0.05, text="words.txt", steps=150)
     assert Oracle(Path("out")).generate("ab cd  ", 8, 0, temperature=0) == "ef gh ab"
     assert Oracle(Path("out")).probabilities("ab cd ")[0] < 0.03  # of a second space
+
+
+@pytest.mark.parametrize("prompt", ["my good", "I am", "It is so.", "What say you?"])
+def test_the_default_model_offers_whole_words_after_two_spaces(client, prompt):
+    after_one, after_two = (
+        [word["word"] for word in client.ask("/complete-word", prompt=prompt + spaces)["words"]]
+        for spaces in (" ", "  ")
+    )
+    assert after_two[0] in after_one
+    assert not {"o", "ord", "hat"} & set(after_two)
