@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.contenders.letterpress import COMPLETION_TOKENS, serving
+from benchmarks.contenders.letterpress import serving
 from benchmarks.load import repeat, wrk
-from benchmarks.workloads import prompts
+from benchmarks.workloads import Measurement, prompts
 from letterpress.model.backends.base import Row
 from letterpress.model.backends.cpu.products import ABSENT, FLOAT32, SET, VECTOR_BYTES, Right, corner, multiply
 from letterpress.model.backends.cpu.team import Team, barrier
@@ -50,50 +50,34 @@ def _figures(seconds: int, cache: Path) -> Iterator[tuple[str, str]]:
         time.sleep(5)
         yield "CPU while idle", f"{(sum(running.process.cpu_times()[:2]) - before) / 5:.1%} of a core"
 
-        def p50(route: str, bodies: list[dict]) -> float:
-            return wrk(running, route, bodies, 1, seconds).p50
+        def p50(route: str, bodies: list[dict]) -> str:
+            return _milliseconds(wrk(running, route, bodies, 1, seconds).p50)
 
-        def beside_kernel(route: str, bodies: list[dict], length: int) -> tuple[float, float]:
-            """The medians of short turns, since the machine's speed drifts."""
-            turns = [(wrk(running, route, bodies, 1, 1).p50, kernel_time(length)) for _ in range(5)]
-            return tuple(np.median(turns, 0))
-
-        letter, kernel = beside_kernel("/next-letter", texts(32), 32)
-        empty = p50("/detokenize", [{"tokens": []}])
-        parts = f"the kernel's {kernel * 1e3:.2f} ms plus an empty route's {empty * 1e3:.2f} ms"
-        yield "`/next-letter` on 32 letters, p50", f"{letter * 1e3:.2f} ms: {letter / (kernel + empty):.2f}x {parts}"
-        score, window = beside_kernel("/score", texts(128, "text"), 128)
-        parts = f"the kernel's {window * 1e3:.2f} ms for a window"
-        yield "`/score` on 128 letters, p50", f"{score * 1e3:.2f} ms: {score / window:.2f}x {parts}"
-        yield (
-            "`/complete-word` on `my good lo`, p50",
-            f"{p50('/complete-word', [{'prompt': 'my good lo'}]) * 1e3:.1f} ms",
-        )
+        yield "An empty route, p50", p50("/detokenize", [{"tokens": []}])
+        yield "`/next-letter` on 32 letters, p50", p50("/next-letter", texts(32))
+        yield "The kernel's part of that", _milliseconds(kernel_time(32))
+        yield "`/score` on 128 letters, p50", p50("/score", texts(128, "text"))
+        yield "`/inspect` on 128 letters, p50", p50("/inspect", texts(128))
         speech = running.post("/generate", {"max_tokens": 4000, "seed": 1})["text"]
         for length in (60, 300):
             bodies = [{"prompt": speech[at : at + length]} for at in range(0, 3600, 7)]
-            typing = wrk(running, "/complete-word", bodies, 1, seconds)
-            yield (
-                f"`/complete-word` on any {length} letters of a text, p50 / p99",
-                f"{typing.p50 * 1e3:.1f} / {typing.p99 * 1e3:.0f} ms",
-            )
-        yield "`/inspect` on 128 letters, p50", f"{p50('/inspect', texts(128)) * 1e3:.1f} ms"
-        each = [
-            1e6 / wrk(running, "/generate", texts(128, max_tokens=n), 1, seconds, COMPLETION_TOKENS).rate
-            for n in (400, 4000)
-        ]
-        yield "A letter past the window, in 400 and in 4,000", f"{each[0]:.0f} and {each[1]:.0f} µs"
-
+            words = wrk(running, "/complete-word", bodies, 1, seconds)
+            yield from _percentiles(f"`/complete-word` on any {length} letters of a text", words)
         with ThreadPoolExecutor() as pool:
-            pool.submit(wrk, running, "/generate", texts(128, max_tokens=2000), 32, seconds + 3, extend=False)
+            pool.submit(wrk, running, "/generate", texts(128, max_tokens=2000), 32, seconds + 2, extend=False)
             time.sleep(1)
             beside = wrk(running, "/next-letter", texts(32), 1, seconds)
-        yield (
-            "`/next-letter` beside 32 long generations, p50 / p99",
-            f"{beside.p50 * 1e3:.1f} / {beside.p99 * 1e3:.1f} ms",
-        )
+        yield from _percentiles("`/next-letter` beside 32 long generations", beside)
     yield "A barrier between two cores", f"{_barrier_seconds() * 1e9:.0f} ns"
     yield "One core's ceiling in float32", f"{_ceiling() / 1e9:.0f} GFLOP/s"
+
+
+def _percentiles(name: str, measured: Measurement) -> list[tuple[str, str]]:
+    return [(f"{name}, p50", _milliseconds(measured.p50)), ("The same, p99", _milliseconds(measured.p99))]
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.2f} ms"
 
 
 @entry_without_gil
@@ -113,11 +97,11 @@ def _meet_often(team: Team, times: int) -> None:
 
 def _barrier_seconds() -> float:
     """One stream's rate depends on it, and it changes with where a virtual machine's cores happen to lie."""
-    counters, times = np.zeros((2, 16), np.int64), 200_000
-    _meet_often(Team(0, 2, counters), 0)
+    (leader, helper), times = Team.of(2), 200_000
+    _meet_often(leader, 0)
     with ThreadPoolExecutor() as pool:
-        pool.submit(_meet_often, Team(1, 2, counters), times)
-        return repeat(lambda: _meet_often(Team(0, 2, counters), times) or 1, 1e-9).p50 / times
+        pool.submit(_meet_often, helper, times)
+        return repeat(lambda: _meet_often(leader, times) or 1, 1e-9).p50 / times
 
 
 def _ceiling() -> float:
