@@ -15,7 +15,7 @@ run: .venv/installed
 	$(BIN)/letterpress serve $(ARGS)
 
 test: .venv/has-test
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 test-gpu: .venv/has-test
 	$(BIN)/pytest -m gpu $(ARGS)

@@ -6,7 +6,7 @@ import logging
 import sys
 import time
 
-QUIET_ROUTES = frozenset({"/health", "/ready", "/metrics"})  # logged at the debug level
+QUIET_ROUTES = frozenset({"/health", "/ready", "/metrics", "/model", "/v1/models"})  # polled, so logged at debug
 requests = logging.getLogger("letterpress.requests")
 
 
@@ -38,7 +38,7 @@ class RequestLog:
 
     def add(self, request_id: str, method: str, route: str, status: int, seconds: float) -> None:
         """No argument needs escaping."""
-        level, name = (logging.DEBUG, "debug") if route in QUIET_ROUTES else (logging.INFO, "info")
+        level, name = (logging.DEBUG, "debug") if route in QUIET_ROUTES and status != 401 else (logging.INFO, "info")
         if not requests.isEnabledFor(level):
             return
         if not self._lines:

@@ -229,6 +229,7 @@ def test_int8_keeps_a_heads_constant_columns_exact(tmp_path):
     assert np.abs(errors).max() < 1  # of logits near 30
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("NUMBA_BOUNDSCHECK" in os.environ, reason="this run has them")
 def test_the_kernel_stays_within_its_arrays():
     """Every other test runs the kernel as it ships. With bounds checks, a stray index raises."""

@@ -63,6 +63,7 @@ def children():
         return dict(zip(runnable, pool.map(run, runnable.values()), strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FEATURES)
 def test_every_instruction_gives_the_same_bits(name, native, children):
     if name not in children:

@@ -59,6 +59,7 @@ def test_the_slots_follow_the_memory_setting():
         assert client.get("/model").json()["limits"]["slots"] == 6
 
 
+@pytest.mark.slow
 def test_it_starts_beside_a_users_model_py_with_a_damaged_compile_cache(tmp_path):
     Path("model.py").write_text("raise SystemExit('the wrong model.py')")
     Path("weights/shakespeare").mkdir(parents=True)
@@ -73,6 +74,7 @@ def test_it_starts_beside_a_users_model_py_with_a_damaged_compile_cache(tmp_path
     assert zipfile.ZipFile(archive).testzip() is None
 
 
+@pytest.mark.slow
 def test_it_starts_when_the_compile_cache_cannot_be_written(tmp_path):
     with serving_process(tmp_path / "log", "--backend", "torch", "--cache-dir", f"{os.devnull}/cache") as client:
         assert len(client.generate(max_tokens=5)["text"]) == 5
