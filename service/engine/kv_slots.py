@@ -10,6 +10,8 @@ from letterpress.model.backends.base import Backend
 from letterpress.service.engine.prefixes import BLOCK, common_length, last_checkpoint
 
 KEY_LENGTH = 3  # slots are found by their first tokens
+# After so many texts in a row that reused nothing, only one in so many is kept for long.
+MISSES_UNTIL_THRIFT, KEPT_IN_THRIFT = 128, 16
 SPARE_SHARE = 0.25  # of the slots and their memory, which no request that has a slot may take
 
 
@@ -56,6 +58,7 @@ class KVSlots:
         self.kv_bytes = cache(backend.kv_bytes)
         self._unused = [Slot(index) for index in reversed(range(backend.slots))]
         self._idle: OrderedDict[Slot, None] = OrderedDict()  # the next to be overwritten first
+        self._misses = 0  # in a row
         self._by_key: dict[tuple[int, ...], dict[Slot, None]] = {}
 
     @property
@@ -79,6 +82,7 @@ class KVSlots:
             return None
         if source and len(source.tokens) < reused:  # its memory was needed
             source, reused = None, 0
+        self._misses = 0 if reused else self._misses + 1
         if reused or slot.tokens:
             self.remember(slot, tokens[:reused], reused, job_number)
         return Claim(slot, reused, None if source is slot else source)
@@ -98,7 +102,9 @@ class KVSlots:
     def release(self, slot: Slot) -> None:
         self._memory.held -= slot.size
         self._idle[slot], self._memory.idle[slot] = None, self
-        if not slot.tokens:  # it has nothing to lose, and is still in the CPU's cache
+        # A slot that is overwritten next is still in the CPU's cache, which a small model gains by.
+        is_thrifty = self._misses > MISSES_UNTIL_THRIFT and slot.job_number % KEPT_IN_THRIFT
+        if not slot.tokens or (is_thrifty and self._backend.has_short_bursts):
             self._idle.move_to_end(slot, last=False)
 
     def evict(self, slot: Slot) -> None:

@@ -123,6 +123,25 @@ def test_the_samples_of_one_request_read_its_prompt_once():
     assert queue.backend.computed == 400 + 9 + 10 * 2
 
 
+def test_texts_that_reuse_nothing_keep_to_few_slots_and_a_typist_among_them_is_still_served():
+    bench = Bench()
+    queue = bench.model(window=500, slots=64)
+
+    def send(tokens):
+        before = queue.backend.computed
+        bench.submit(queue, writing(tokens, 1, 500))
+        return bench.step().members[0].slot.index, queue.backend.computed - before
+
+    slots = [send(text(30, seed))[0] for seed in range(300)]
+    assert len(set(slots[-32:])) <= 4
+    costs = []
+    for turn in range(40):
+        costs.append(send(text(40 + turn, seed=999))[1])
+        for stranger in range(2):
+            send(text(30, seed=1000 + 2 * turn + stranger))
+    assert costs[-10:] == [1] * 10
+
+
 def cost_after(cached, typed):
     bench = Bench()
     queue = bench.model(window=500)
