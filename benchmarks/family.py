@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
-
 from benchmarks.contenders.letterpress import COMPLETION_TOKENS, serving
 from benchmarks.load import Running, wrk
+from benchmarks.workloads import random_tensors
 from letterpress.model.config import Architecture
 from letterpress.model.storage.folder import write_model
 from letterpress.model.storage.model import Model
@@ -44,13 +43,8 @@ def figures(seconds: int) -> Iterator[tuple[str, str]]:
 
 
 def _write_names_model(folder: Path, seed: int, shape: Architecture = NAMES_SHAPE, lines: bool = True) -> None:
-    generator = np.random.default_rng(seed)
-    tensors = {
-        name: generator.normal(name.endswith("norm.weight"), 0.05, size).astype(np.float32)
-        for name, size in shape.tensor_shapes().items()
-    }
     tokenizer = LetterTokenizer("\nabcdefghijklmnopqrstuvwxyz", *((0, 0) if lines else ()))
-    write_model(Model(shape, tokenizer, tensors), folder, replace=True)
+    write_model(Model(shape, tokenizer, random_tensors(shape, seed)), folder, replace=True)
 
 
 def _rate(running: Running, models: int, seconds: int, max_tokens: int = 15) -> float:

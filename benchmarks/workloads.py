@@ -133,16 +133,20 @@ SUITES = {
 }
 
 
+def random_tensors(shape: Architecture, seed: int) -> dict[str, np.ndarray]:
+    generator = np.random.default_rng(seed)
+    return {
+        name: generator.normal(name.endswith("norm.weight"), 0.05, size).astype(np.float32)
+        for name, size in shape.tensor_shapes().items()
+    }
+
+
 def prepare_model(name: str, scratch: Path) -> tuple[Model, str]:
     """The model, and what `--model` calls it. Shapes that we ship no weights for get random ones."""
     if name not in RANDOM_SHAPES:
         return open_model(name), name
-    shape, generator = RANDOM_SHAPES[name], np.random.default_rng(0)
-    tensors = {
-        tensor: generator.normal(tensor.endswith("norm.weight"), 0.05, size).astype(np.float32)
-        for tensor, size in shape.tensor_shapes().items()
-    }
-    model = Model(shape, open_model(None).tokenizer, tensors)
+    shape = RANDOM_SHAPES[name]
+    model = Model(shape, open_model(None).tokenizer, random_tensors(shape, seed=0))
     write_model(model, scratch / name, replace=True)
     return model, str(scratch / name)
 

@@ -39,10 +39,10 @@ class ModelQueue:
 class Job:
     """One request's work. Each unfinished sequence is in `waiting`, in `ready` or in a burst."""
 
-    def __init__(self, queue: ModelQueue, wake: Callable[[], None], streams: bool = False) -> None:
+    def __init__(self, queue: ModelQueue, wake: Callable[[], None]) -> None:
         self.number, self.queue = next(_numbers), queue
         self.wake = wake  # called from any thread when the job ends, or at each new piece if it streams
-        self.streams = streams
+        self.streams = False
         self.waiting: deque[TokenSequence] = deque()  # for a slot
         self.ready: deque[TokenSequence] = deque()  # with a slot, for their turn
         self.slots: dict[TokenSequence, Slot] = {}

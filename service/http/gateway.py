@@ -54,7 +54,7 @@ class Gateway:
         finally:
             self._deadlines.remove(exchange)
             del scope["exchange"]
-        if refusal:  # out here, the error no longer keeps the request's data alive
+        if refusal:  # out here, the error does not keep the request's data alive
             scope["reservation"].release()
             if refusal.status == 429:
                 await self._pace_refusals()

@@ -59,7 +59,7 @@ async def next_letter(model: ServedModel, caller: Caller, parameters: NextLetter
 
 
 def _candidates_json(letters: Iterable[str], probabilities: np.ndarray) -> orjson.Fragment:
-    """With no object for each candidate, which took a sixth of this route's time."""
+    """With no object for each candidate, since building them is slow."""
     numbers = orjson.dumps(probabilities, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",")
     return orjson.Fragment(b"[%s}]" % b"},".join(map(operator.add, map(_candidate_start, letters), numbers)))
 
