@@ -53,9 +53,11 @@ class Backend(ABC):
 
     def __init__(self, shape: Architecture, slots: int, threads: int, precision: Precision = "float32") -> None:
         self.shape, self.slots, self.threads, self.precision = shape, slots, threads, precision
+        self.weight_bytes = shape.parameters * np.dtype(precision).itemsize
         attention = sum(shape.query_key_value_widths) + shape.attention_width
         block = shape.width * (attention + (2 + shape.gated_mlp) * shape.mlp_width)
-        affordable = BURST_MULTIPLY_ADDS[precision] // (shape.blocks * block)
+        self.multiply_adds = shape.blocks * block  # of one position, without its logits
+        affordable = BURST_MULTIPLY_ADDS[precision] // self.multiply_adds
         # What one thread does in a burst: so many positions, in so many passes over the weights.
         self.burst_positions = min(max(affordable, SMALLEST_BURST), 2048)
         self.burst_passes = min(max(affordable // PASS_OVERHEAD, 1), 256)

@@ -109,6 +109,26 @@ def weigh(logits: np.ndarray, temperature: float, top_k: int, top_p: float, min_
     return total
 
 
+@compiled
+def rank(weights: np.ndarray, tokens: np.ndarray) -> int:
+    """Fill `tokens` with those that have a weight, the heaviest first and equal ones in order. Returns their count."""
+    count = 0
+    for token in range(len(tokens)):
+        if weights[token] > 0:
+            tokens[count] = token
+            count += 1
+    gap = count
+    while gap > 1:  # Shell sort, which needs no memory
+        gap = gap // 3 + 1 if gap > 2 else 1
+        for place in range(gap, count):
+            token = tokens[place]
+            while place >= gap and (weights[tokens[place - gap]], token) < (weights[token], tokens[place - gap]):
+                tokens[place] = tokens[place - gap]
+                place -= gap
+            tokens[place] = token
+    return count
+
+
 @inlined
 def _highest(logits: np.ndarray) -> float:
     highest = splat(-np.inf)

@@ -10,7 +10,7 @@ from letterpress.model.native.addresses import span_of
 from letterpress.model.native.compiler import entry
 from letterpress.model.native.vectors import LANES
 from letterpress.model.sampling import distribution
-from letterpress.model.sampling.distribution import log_softmax, token_mask
+from letterpress.model.sampling.distribution import log_softmax, rank
 from letterpress.model.sampling.generator import seed_generator
 from letterpress.model.sampling.step import SEEN, STATE, draw_token
 from letterpress.model.sampling.table import StateTable
@@ -39,6 +39,12 @@ class Sampling(NamedTuple):
         return bool(self.repetition_penalty != 1 or self.frequency_penalty or self.presence_penalty)
 
 
+class Draw(NamedTuple):
+    token: int
+    candidates: list[int]  # the tokens that it could have been, likeliest first
+    probabilities: list[float]  # theirs
+
+
 class Sampler:
     """One sample's state. A backend finds it at `address`, and advances it in place as it writes."""
 
@@ -49,13 +55,9 @@ class Sampler:
         self.highest_token = 0  # that compiled code will use as an index
         self._arrays: dict[str, np.ndarray] = {}  # that the state points to, by field
         self._memory = np.frombuffer(bytearray(STATE.itemsize), STATE)  # np.zeros would go through every field
-        self.address = _seed(self._memory, seed & 0xFFFFFFFF)
-
+        temperature, top_p, min_p = float(sampling.temperature), float(sampling.top_p), float(sampling.min_p)
+        self.address = _start(self._memory, seed & 0xFFFFFFFF, temperature, sampling.top_k, top_p, min_p)
         self._state = state = self._memory[0]
-        state["temperature"] = sampling.temperature
-        state["top_k"] = sampling.top_k
-        state["top_p"] = sampling.top_p
-        state["min_p"] = sampling.min_p
         if sampling.sampler == "multinomial":
             state["multinomial"] = True
             state["logits_width"] = sampling.logits_width
@@ -82,13 +84,13 @@ class Sampler:
         seen = context_length + max_tokens if sampling.has_penalties else 0
         return OBJECT_BYTES + STATE.itemsize + seen * SEEN.itemsize
 
-    def draw(self, logits: np.ndarray) -> tuple[int, np.ndarray]:
-        """A token, and the probabilities that it was drawn from. This overwrites the logits."""
-        if self.highest_token >= len(logits):
+    def draw(self, logits: np.ndarray, vocabulary_size: int) -> Draw:
+        """This overwrites the logits."""
+        if max(self.highest_token, vocabulary_size - 1) >= len(logits):
             raise ValueError("the sampler's tokens are out of range")
-        weights = np.empty_like(logits)
-        token, total = _draw(self._memory, logits, weights)
-        return token, np.divide(weights, total, dtype=np.float64)
+        candidates, probabilities = np.empty(vocabulary_size, np.int64), np.empty(vocabulary_size)
+        token, count = _draw(self._memory, logits, np.empty_like(logits), candidates, probabilities)
+        return Draw(token, candidates[:count].tolist(), probabilities[:count].tolist())
 
     def _start_penalties(self, context: Sequence[int]) -> None:
         sampling, state = self.sampling, self._state
@@ -120,31 +122,40 @@ class Sampler:
 
 
 def draw_one(
-    logits: np.ndarray, mask: np.ndarray, sampling: Sampling, seed: int, context: Sequence[int] = ()
-) -> tuple[int, np.ndarray]:
-    """The first token that a seed gives, and the probabilities that it was drawn from. `mask` covers the padding."""
+    logits: np.ndarray, vocabulary_size: int, sampling: Sampling, seed: int, context: Sequence[int] = ()
+) -> Draw:
+    """The first token that a seed gives. This overwrites the logits."""
     if sampling.end_tokens and not (sampling.min_tokens or sampling.table):
-        sampling = sampling._replace(end_tokens=())  # they cannot matter, and may be another vocabulary's
-    return Sampler(sampling, seed, 1, context).draw(logits + mask)
+        sampling = sampling._replace(end_tokens=())  # they cannot matter, and take time to set up
+    return Sampler(sampling, seed, 1, context).draw(logits, vocabulary_size)
 
 
 def warm_up() -> None:
     """Have everything here compiled."""
     logits = np.zeros((1, LANES), np.float32)
-    draw_one(logits[0], token_mask(1), Sampling(), 0)
+    draw_one(logits[0], 1, Sampling(), 0)
     log_softmax(logits, 1)
 
 
 @entry
-def _seed(memory: np.ndarray, seed: int) -> int:
-    """Also returns the state's address, which costs Python a microsecond to find."""
-    seed_generator(memory[0].generator, seed)
+def _start(memory: np.ndarray, seed: int, temperature: float, top_k: int, top_p: float, min_p: float) -> int:
+    """Set what every sample has, and return the state's address. Python would take a microsecond for each."""
+    state = memory[0]
+    state.temperature, state.top_k, state.top_p, state.min_p = temperature, top_k, top_p, min_p
+    seed_generator(state.generator, seed)
     return memory.ctypes.data
 
 
 @entry
-def _draw(memory: np.ndarray, logits: np.ndarray, weights: np.ndarray) -> tuple[int, float]:
-    return draw_token(memory[0], logits, len(logits), weights)
+def _draw(
+    memory: np.ndarray, logits: np.ndarray, weights: np.ndarray, candidates: np.ndarray, probabilities: np.ndarray
+) -> tuple[int, int]:
+    """The token, and the count of candidates."""
+    token, total = draw_token(memory[0], logits, len(candidates), weights)
+    count = rank(weights, candidates)
+    for place in range(count):
+        probabilities[place] = weights[candidates[place]] / total
+    return token, count
 
 
-ENTRIES = (_seed, _draw, *distribution.ENTRIES)
+ENTRIES = (_start, _draw, *distribution.ENTRIES)

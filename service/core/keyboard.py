@@ -1,12 +1,12 @@
 """What a predictive keyboard asks: the next letter, and the word that is being typed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from letterpress.model.sampling.distribution import token_mask
-from letterpress.model.sampling.sampler import draw_one
+from letterpress.model.sampling.sampler import Draw, draw_one
 from letterpress.model.window import Window
 from letterpress.service.core.parameters import CompleteWordParameters, NextLetterParameters
 from letterpress.service.core.prompts import Prompt, read_prompt
@@ -22,15 +22,15 @@ from letterpress.service.search.letters import MOST_FOLLOWED
 from letterpress.service.search.words import BATCH, LONGEST_WORD, typed_word
 
 
-def _candidates(letters: Iterable[str], probabilities: np.ndarray) -> list[Candidate]:
-    return list(map(Candidate, letters, probabilities.tolist()))
+def _candidates(letters: list[str], drawn: Draw) -> list[Candidate]:
+    return list(map(Candidate, map(letters.__getitem__, drawn.candidates), drawn.probabilities))
 
 
 async def next_letter(
     model: ServedModel,
     caller: Caller,
     parameters: NextLetterParameters,
-    list_candidates: Callable[[Iterable[str], np.ndarray], Any] = _candidates,
+    list_candidates: Callable[[list[str], Draw], Any] = _candidates,
 ) -> NextLetterResult:
     """The next letter, and the probabilities that it was drawn from."""
     model.check_sees_letters("next-letter")
@@ -39,22 +39,20 @@ async def next_letter(
         sampling, kept = await token_sampling(model, caller, parameters), KeptLogits()
         with _admit(model, caller, window, prompt, batch=1) as job:
             await job.run([TokenSequence(window, prompt.context, observer=kept.observe)])
-        logits, mask = kept[0][0], model.any_token
+        logits = kept[0][0]
     else:
-        sampling = draw_settings(model, parameters)
         letters, logits, mask = await _letters_from_subwords(model, caller, parameters, prompt)
+        sampling = draw_settings(model, parameters, mask=mask)
 
     seed = first_seed(model, parameters)
-    chosen, probabilities = draw_one(logits, mask, sampling, seed, window.visible(prompt.context))
+    drawn = draw_one(logits, len(letters), sampling, seed, window.visible(prompt.context))
     model.monitor.wrote(1)
-    order = (-probabilities).argsort(kind="stable")[: np.count_nonzero(probabilities)]
-    candidates = list_candidates(map(letters.__getitem__, order.tolist()), probabilities[order])
-    return NextLetterResult(letters[chosen], candidates, seed, model.name, prompt.changes)
+    return NextLetterResult(letters[drawn.token], list_candidates(letters, drawn), seed, model.name, prompt.changes)
 
 
 async def _letters_from_subwords(
     model: ServedModel, caller: Caller, parameters: NextLetterParameters, prompt: Prompt
-) -> tuple[list[str], np.ndarray, np.ndarray]:
+) -> tuple[list[str], np.ndarray, np.ndarray | None]:
     """The letters that may come next, their logits, and the mask of those that the request allows."""
     if parameters.logit_bias or parameters.repetition_penalty != 1:
         field = "logit_bias" if parameters.logit_bias else "repetition_penalty"
@@ -76,7 +74,7 @@ async def _letters_from_subwords(
         if not allowed:
             field = "banned" if parameters.pattern is None else "pattern"
             raise InvalidRequest(f"{field} leaves none of the letters that the model finds possible here", field)
-    return letters, logits, token_mask(len(letters), allowed)
+    return letters, logits, None if allowed is None else token_mask(len(letters), allowed)
 
 
 async def complete_word(model: ServedModel, caller: Caller, parameters: CompleteWordParameters) -> CompleteWordResult:

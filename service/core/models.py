@@ -144,4 +144,4 @@ def _is_gone(source: Source, before: dict[str | None, Loaded]) -> bool:
 
 
 def _weight_bytes(loaded: list[Loaded]) -> int:
-    return sum(each.model.weight_bytes for each in loaded)
+    return sum(each.model.backend.weight_bytes for each in loaded)

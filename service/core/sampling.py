@@ -24,10 +24,10 @@ def draw_settings(model: ServedModel, parameters: DrawParameters, **more: Any) -
     """What acts alike on tokens, and on the letters that a subword model's tokens add up to."""
     top_k = parameters.top_k or 0
     return Sampling(
-        temperature=float(parameters.temperature),
+        temperature=parameters.temperature,
         top_k=top_k if top_k < model.architecture.vocabulary_size else 0,
-        top_p=float(parameters.top_p),
-        min_p=float(parameters.min_p),
+        top_p=parameters.top_p,
+        min_p=parameters.min_p,
         sampler=parameters.sampler or model.defaults.sampler,
         **more,
     )

@@ -2,7 +2,6 @@
 
 from letterpress.model.backends.base import Backend
 from letterpress.model.errors import LetterpressError
-from letterpress.model.sampling.distribution import token_mask
 from letterpress.model.storage.model import Model
 from letterpress.model.window import Window, largest_stride
 from letterpress.service.core.memory import MIB
@@ -40,15 +39,10 @@ class ServedModel:
         if self.default_window.stride > self.largest_stride:
             raise LetterpressError(f"--stride must be at most half the window of {self.name}, {self.largest_stride}")
         self.queue = engine.add_model(backend, model.tokenizer.pieces, settings.prefix_reuse, monitor)
-        self.any_token = token_mask(model.architecture.vocabulary_size)
         self.tables = Tables(model.tokenizer, tables)
         self.continuations = Continuations(model.tokenizer)
         self.word_search = WordSearch(model.architecture, self.continuations)
         self.letter_search = None if model.tokenizer.letters else LetterSearch(model.tokenizer, self.continuations)
-
-    @property
-    def weight_bytes(self) -> int:
-        return self.architecture.parameters * (1 if self.backend.precision == "int8" else 4)
 
     @property
     def full_slots(self) -> int:

@@ -12,11 +12,15 @@ from letterpress.service.engine.engine import Engine
 from letterpress.service.engine.job import Job, ModelQueue
 from letterpress.service.engine.sequence import TokenSequence
 
+BRIEF = 1 / 16  # of a burst, which is about what HTTP and Python take for any request
+
 Chore = Literal["parsing", "reading", "planning", "replying"]
 Outcome = TypeVar("Outcome")
 
 
 class Caller(ABC):
+    serves_others = False  # its thread goes on with other requests while this one waits
+
     @abstractmethod
     def dispatch(self) -> None:
         """See to it that `Engine.dispatch` is called, until it returns False."""
@@ -54,6 +58,7 @@ class JobHandle:
     def __init__(self, engine: Engine, queue: ModelQueue, caller: Caller, positions: int, remedy: str) -> None:
         self._engine, self.caller = engine, caller
         self._job = Job(queue, caller.wake)
+        self._job.is_mostly_python = caller.serves_others and positions < BRIEF * queue.backend.burst_positions
         engine.admit(self._job, positions, remedy)
 
     def __enter__(self) -> "JobHandle":

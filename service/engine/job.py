@@ -43,6 +43,7 @@ class Job:
         self.number, self.queue = next(_numbers), queue
         self.wake = wake  # called from any thread when the job ends, or at each new piece if it streams
         self.streams = False
+        self.is_mostly_python = False  # its caller's thread has more to do for it than the model has
         self.waiting: deque[TokenSequence] = deque()  # for a slot
         self.ready: deque[TokenSequence] = deque()  # with a slot, for their turn
         self.slots: dict[TokenSequence, Slot] = {}

@@ -10,11 +10,9 @@ MULTIPLY_ADDS_A_SECOND = {"cpu": 1.5e11, "cuda": 1e13}  # of one thread, or the 
 
 class Pace:
     def __init__(self, backend: Backend) -> None:
-        shape = backend.shape
         self._full_burst = backend.burst_positions
         self._workers = backend.workers
-        multiply_adds = shape.parameters - shape.vocabulary_size * shape.width * (1 if shape.tied else 2)
-        self._guess = multiply_adds / (MULTIPLY_ADDS_A_SECOND[backend.device] * backend.threads)
+        self._guess = backend.multiply_adds / (MULTIPLY_ADDS_A_SECOND[backend.device] * backend.threads)
         self._seconds, self._positions = self._guess * self._full_burst, float(self._full_burst)
         self._fastest, self._full_bursts = float("inf"), 0
 

@@ -14,14 +14,14 @@ class Scheduler:
     def __init__(self, workers: int) -> None:
         self._workers = workers
         self._queues: dict[ModelQueue, None] = {}  # the models that have work
-        self._exclusive = False  # a burst has every thread
+        self._most_bursts = workers  # at once, as those in progress allow
         self._running = 0  # sequences in bursts
         self.bursts = 0  # in progress
         self.sequences = 0  # unfinished
 
     @property
     def may_start_burst(self) -> bool:
-        return self.sequences > self._running and not self._exclusive and self.bursts < self._workers
+        return self.sequences > self._running and self.bursts < self._most_bursts
 
     def is_for_one_team(self, quiet: bool) -> bool:
         """Whether the work is better done by all threads together than by a worker on each.
@@ -62,7 +62,7 @@ class Scheduler:
             all_threads = needs_all_threads or self.is_for_one_team(quiet)
             most_rows = self.sequences if all_threads else min(-(-self.sequences // self._workers), WORKER_ROWS)
             if burst := Batcher(queue, self._queues, all_threads).fill(most_rows):
-                self.bursts, self._exclusive = self.bursts + 1, all_threads
+                self.bursts, self._most_bursts = self.bursts + 1, 1 if all_threads else self._useful_workers()
                 self._running += len(burst.members)
                 return burst
         return None
@@ -70,7 +70,7 @@ class Scheduler:
     def end_burst(self, burst: Burst, seconds: float) -> None:
         """Jobs that it failed must have been withdrawn."""
         queue, served = burst.queue, dict[Job, int]()
-        self.bursts, self._exclusive = self.bursts - 1, False
+        self.bursts, self._most_bursts = self.bursts - 1, self._workers
         self._running -= len(burst.members)
         for copy in burst.copies:
             copy.source.readers -= 1
@@ -89,6 +89,14 @@ class Scheduler:
             passes = max([member.row.steps for member in burst.members]) or 1
             queue.pace.record(max(total, 0), passes, seconds, burst.all_threads)
         self._tidy(queue)
+
+    def _useful_workers(self) -> int:
+        """While every job mostly waits for its caller's thread, that thread keeps a core to itself.
+
+        Otherwise all requests fall into step: the workers take every core, and then idle while Python answers.
+        """
+        leaves_a_core = all(job.is_mostly_python for queue in self._queues for job in queue.jobs)
+        return self._workers - 1 if leaves_a_core else self._workers
 
     def _return(self, member: Member, is_sound: bool) -> None:
         """Put a sequence back in its job's lines, or finish it."""

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 
 from letterpress.service.core.memory import Reservation
 from letterpress.service.engine.engine import Engine
@@ -46,43 +47,49 @@ class LoopSide:
         self.turns: dict[Chore, Turns] = defaultdict(Turns)
         self.side_threads = ThreadPoolExecutor(SIDE_THREADS, thread_name_prefix="side")
 
-    def dispatch_soon(self, loop: asyncio.AbstractEventLoop) -> None:
+    @cached_property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        return asyncio.get_running_loop()
+
+    def dispatch_soon(self) -> None:
         if not self._dispatch_is_due:  # requests that were read together start together
             self._dispatch_is_due = True
-            loop.call_soon(self._dispatch, loop)
+            self.loop.call_soon(self._dispatch)
 
-    def wake_soon(self, caller: "LoopCaller", loop: asyncio.AbstractEventLoop) -> None:
+    def wake_soon(self, caller: "LoopCaller") -> None:
         """From any thread. The requests of one burst share one call into the loop."""
         self._woken.append(caller)
-        if not self._waking_is_due and not loop.is_closed():
+        if not self._waking_is_due and not self.loop.is_closed():
             self._waking_is_due = True
-            loop.call_soon_threadsafe(self._wake)
+            self.loop.call_soon_threadsafe(self._wake)
 
     def _wake(self) -> None:
         self._waking_is_due = False
         while self._woken:
             self._woken.popleft().resume()
 
-    def _dispatch(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _dispatch(self) -> None:
         self._dispatch_is_due = False
         if self._engine.dispatch():
-            self.dispatch_soon(loop)
+            self.dispatch_soon()
 
 
 class LoopCaller(Caller):
     """One request's."""
 
+    serves_others = True
+
     def __init__(self, side: LoopSide, reservation: Reservation) -> None:
-        self._side, self._reservation, self._loop = side, reservation, asyncio.get_running_loop()
+        self._side, self._reservation, self._loop = side, reservation, side.loop
         self._waiter: asyncio.Future[None] | None = None
         self._is_woken = False
         self._prepaid = PREPAID_BYTES
 
     def dispatch(self) -> None:
-        self._side.dispatch_soon(self._loop)
+        self._side.dispatch_soon()
 
     def wake(self) -> None:
-        self._side.wake_soon(self, self._loop)
+        self._side.wake_soon(self)
 
     def resume(self) -> None:
         self._is_woken = True

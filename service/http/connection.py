@@ -15,6 +15,7 @@ from letterpress.service.errors import Overloaded
 from letterpress.service.http.connections import Connections
 from letterpress.service.http.errors import HeadersTooLarge, Malformed, TooSlow, closing_reply
 from letterpress.service.http.exchange import ClientLeft
+from letterpress.service.http.one_write import OneWrite
 from letterpress.service.http.uploads import Upload
 from letterpress.service.settings import Settings
 
@@ -38,6 +39,7 @@ class Connection(HttpToolsProtocol):
         self._upload: Upload | None = None
         self._reading: asyncio.TimerHandle | None = None
         self._writing: asyncio.TimerHandle | None = None
+        self._idling = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle)
         self._in_request = self._in_headers = self._closes_after_body = False
         self._header_bytes = 0
         self._heard_at = time.monotonic()
@@ -63,7 +65,7 @@ class Connection(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self._others.discard(self)
-        for timer in (self._reading, self._writing, self.timeout_keep_alive_task):
+        for timer in (self._reading, self._writing, self._idling):
             if timer:
                 timer.cancel()
         unstarted = [cycle.scope["reservation"] for cycle, _ in self.pipeline]  # type: ignore[typeddict-item]
@@ -77,12 +79,13 @@ class Connection(HttpToolsProtocol):
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._answering = cycle
+        if cycle.scope["method"] == "POST":  # so a body follows its head
+            cycle.transport = OneWrite(self.transport)  # type: ignore[assignment]
         super()._start_asgi_task(cycle, app)
 
     # Reading
 
     def data_received(self, data: bytes) -> None:
-        self._unset_keepalive_if_required()
         self._in_request, self._heard_at = True, time.monotonic()
         try:
             self.parser.feed_data(data)
@@ -130,9 +133,8 @@ class Connection(HttpToolsProtocol):
             self._reading = None
         if self._closes_after_body:
             self.cycle.keep_alive = False
-        if self.cycle.response_complete:  # it was refused before its body was in
-            idle = 0 if self._closes_after_body else self.timeout_keep_alive
-            self.timeout_keep_alive_task = self.loop.call_later(idle, self.timeout_keep_alive_handler)
+            if self.cycle.response_complete:  # it was refused before its body was in
+                self.loop.call_soon(self.transport.close)
         super().on_message_complete()
         if self.flow.read_paused and not self.pipeline:
             self.flow.resume_reading()  # so that we see the client leave
@@ -161,6 +163,21 @@ class Connection(HttpToolsProtocol):
         self.data_received(b"%s %s HTTP/1.1\r\n%s\r\n%s" % (method, self.url, headers, rest))
 
     # Writing
+
+    def on_response_complete(self) -> None:
+        """As uvicorn's, which also makes a timer for each reply. We keep one for the connection."""
+        self._heard_at = time.monotonic()
+        if not self.transport.is_closing():
+            self.flow.resume_reading()
+            if self.pipeline:
+                self._start_asgi_task(*self.pipeline.pop())
+
+    def _close_if_idle(self) -> None:
+        idle = 0 if self._in_request or self.is_answering else time.monotonic() - self._heard_at
+        if idle >= self.timeout_keep_alive:
+            self.transport.close()
+        else:
+            self._idling = self.loop.call_later(max(self.timeout_keep_alive - idle, 0.01), self._close_if_idle)
 
     def pause_writing(self) -> None:
         super().pause_writing()

@@ -1,14 +1,10 @@
 """Letterpress's own POST routes. Most are a use case of the core, as it stands."""
 
-import functools
-import operator
-from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-import orjson
 from pydantic import Field
 
+from letterpress.model.sampling.sampler import Draw
 from letterpress.service.core import generation, inspection, keyboard, results, scoring, tokens
 from letterpress.service.core.parameters import (
     GenerateParameters,
@@ -45,7 +41,7 @@ async def _stream(model: ServedModel, caller: Caller, parameters: GenerateReques
 
 
 def _generate_reply(result: results.GenerateResult, parameters: GenerateRequest) -> Json:
-    reply = vars(result) | {"samples": [vars(sample) for sample in result.samples]}
+    reply = vars(result) | {"samples": [vars(sample).copy() for sample in result.samples]}
     for each in (reply, *reply["samples"]) if parameters.stream else ():
         del each["text"]  # the stream has sent it
     if not parameters.n:
@@ -58,15 +54,10 @@ async def next_letter(model: ServedModel, caller: Caller, parameters: NextLetter
     return await keyboard.next_letter(model, caller, parameters, list_candidates=_candidates_json)
 
 
-def _candidates_json(letters: Iterable[str], probabilities: np.ndarray) -> orjson.Fragment:
-    """With no object for each candidate, since building them is slow."""
-    numbers = orjson.dumps(probabilities, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",")
-    return orjson.Fragment(b"[%s}]" % b"},".join(map(operator.add, map(_candidate_start, letters), numbers)))
-
-
-@functools.lru_cache(maxsize=1 << 14)
-def _candidate_start(letter: str) -> bytes:
-    return b'{"letter":%s,"probability":' % orjson.dumps(letter)
+def _candidates_json(letters: list[str], drawn: Draw) -> list[Json]:
+    """Dicts take half the time of dataclasses, to make and to send."""
+    pairs = zip(drawn.candidates, drawn.probabilities, strict=True)
+    return [{"letter": letters[token], "probability": probability} for token, probability in pairs]
 
 
 async def inspect(model: ServedModel, caller: Caller, parameters: InspectParameters) -> Any:

@@ -103,6 +103,19 @@ def test_on_a_large_model_many_samples_leave_a_burst_short_enough_for_an_arrival
     assert [sum(member.row.steps for member in bench.step().members) for _ in range(3)] == [32] * 3
 
 
+@pytest.mark.parametrize(("beside_other_work", "bursts"), [(False, 1), (True, 2)])
+def test_requests_that_are_mostly_python_leave_it_a_core(beside_other_work, bursts):
+    bench = Bench(threads=2)
+    queue = bench.model(slots=64)
+    for seed in range(32):
+        bench.submit(queue, writing(text(2, seed), 1)).is_mostly_python = bool(seed) or not beside_other_work
+    started = list(iter(lambda: bench.scheduler.next_burst(quiet=False), None))
+    assert len(started) == bursts
+    for burst in started:
+        bench.finish(burst)
+    bench.run()
+
+
 def test_models_get_equal_time():
     bench, seconds = Bench(), Counter()
     slow, fast = bench.model(), bench.model()

@@ -120,8 +120,7 @@ def test_a_sample_matches_or_can_still_be_finished(backend, tokenizer, pattern, 
 def test_exactly_the_tokens_that_can_finish_may_come_first():
     def first(tokenizer, pattern):
         sampling = Sampling(end_tokens=tokenizer.ends, table=make(tokenizer, pattern=pattern))
-        probabilities = draw_one(np.zeros(32, np.float32), token_mask(SIZE), sampling, 0)[1]
-        return [tokenizer.pieces[token] for token in np.flatnonzero(probabilities)]
+        return [tokenizer.pieces[token] for token in draw_one(np.zeros(32, np.float32), SIZE, sampling, 0).candidates]
 
     assert first(SUBWORDS, "(aé|abz)?") == [b"a", b"a\xc3", b"a", b"$"]
     assert first(WORDS, "ab1|ba11|aab") == [b"ba", b"aab"]  # no token writes one 1

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from letterpress.model.backends.base import Row
 from letterpress.model.backends.startup import Launcher
+from letterpress.model.native.vectors import padded
 from letterpress.model.sampling.distribution import log_softmax, token_mask
 from letterpress.model.sampling.generator import pick
 from letterpress.model.sampling.sampler import Sampler, Sampling, draw_one
@@ -23,10 +24,11 @@ PROMPT = [3, 1, 4, 1, 5]
 
 
 def draw(scores, seed=0, context=(), **settings):
-    mask = token_mask(len(scores))
-    logits = np.resize(np.float32(scores), len(mask))
-    token, probabilities = draw_one(logits, mask, Sampling(**settings), seed, context)
-    return token, probabilities[: len(scores)]
+    logits = np.resize(np.float32(scores), padded(len(scores)))
+    drawn, probabilities = draw_one(logits, len(scores), Sampling(**settings), seed, context), np.zeros(len(scores))
+    probabilities[drawn.candidates] = drawn.probabilities
+    assert drawn.candidates == np.argsort(-probabilities, kind="stable")[: np.count_nonzero(probabilities)].tolist()
+    return drawn.token, probabilities
 
 
 def start(model, kind):
@@ -175,7 +177,7 @@ def test_a_sample_is_the_same_in_one_call_in_many_and_from_draw_one(backend, sam
         neighbour = row(Sampler(sampling, steps, 5), slot=1)
         tokens += backend.advance([neighbour, row(mine, tokens, steps=steps)])[1].tokens
     assert tokens == PROMPT + whole.tokens
-    assert draw_one(whole.logits[0], token_mask(SIZE), sampling, 4, PROMPT)[0] == whole.tokens[0]
+    assert draw_one(whole.logits[0].copy(), SIZE, sampling, 4, PROMPT).token == whole.tokens[0]
 
 
 @pytest.mark.parametrize(

@@ -36,11 +36,10 @@ class KernelBackend(Backend):
     ) -> None:
         super().__init__(shape, slots, threads, precision)
         tiled_product.link()
-        self._weight_bytes = shape.parameters * np.dtype(precision).itemsize
-        self.has_short_bursts = self._weight_bytes < SHARED_WEIGHTS
+        self.has_short_bursts = self.weight_bytes < SHARED_WEIGHTS
         self.workers = threads if self.has_short_bursts else 1
         self._members = min(threads, LARGEST_TEAM) if self.workers > 1 else threads
-        self._arena = Arena(self._weight_bytes * 5 // 4)  # with room for padding and tables
+        self._arena = Arena(self.weight_bytes * 5 // 4)  # with room for padding and tables
         self._weights = pack_weights(shape, tensors, precision, self._arena)
         self._cache, self._packer = KVCache.of(shape, slots, precision), Packer(shape)
         self._spaces = [
@@ -64,7 +63,7 @@ class KernelBackend(Backend):
             length = len(row.tokens) + max(row.steps - 1, 0)
             positions += Window(self.shape.window, row.stride).cost(row.cached, length)
             passes = max(passes, row.steps)
-        cost = (positions + passes * PASS_OVERHEAD) * self._weight_bytes
+        cost = (positions + passes * PASS_OVERHEAD) * self.weight_bytes
         if cost < LEAST_FOR_TEAM or time.monotonic() < self._team_rests_until:
             return 1
         return max(1, min(self._members, cost // passes // LEAST_PER_MEMBER))
