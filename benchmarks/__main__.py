@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from benchmarks import family, int8_loss, latency, letter_loss, load_tests, pressure, report, training
+from benchmarks import family, int8_loss, latency, letter_loss, load_tests, pressure, report, training, words
 from benchmarks.comparison import compare
 from benchmarks.workloads import PAGE, SUITES, Suite
 from letterpress.model.errors import LetterpressError
@@ -19,6 +19,7 @@ FIGURES = {
     "pressure": pressure.default_model,
     "pressure-gpt2": pressure.large_model,
     "family": family.figures,
+    "words": words.latencies,
     "letters": letter_loss.bits_per_letter,
 }
 
@@ -27,7 +28,7 @@ def main() -> None:
     known = [*SUITES, "int8", *FIGURES]
     parser = argparse.ArgumentParser(description="Time Letterpress beside its peers.")
     parser.add_argument("suites", nargs="*", default=["main"], help=f"{', '.join(known)}; by default main")
-    parser.add_argument("--seconds", type=int, default=3, help="for each measurement")
+    parser.add_argument("--seconds", type=int, default=3, help="for each figure; beside peers, in turns of one")
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
     parser.add_argument("--only", default="", metavar="WORDS", help="the workloads whose names hold these words")
     parser.add_argument("--chart", type=Path, help="draw the main suite into this PNG")

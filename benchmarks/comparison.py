@@ -3,8 +3,11 @@
 import contextlib
 import itertools
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks.contenders.ctranslate import CTranslate2
 from benchmarks.contenders.in_torch import CompiledLoop, PlainLoop, Transformers
@@ -14,10 +17,12 @@ from benchmarks.report import Comparison, progress
 from benchmarks.workloads import Measurement, Suite, Workload, prepare_model
 from letterpress.model.storage.folder import Model
 
+SECONDS_A_ROUND = 1
+SETTLING = 0.25  # seconds, for a contender's threads to stop spinning
 PEERS = {kind.name: kind for kind in (LlamaServer, CTranslate2, PlainLoop, Transformers, CompiledLoop)}
 
 
-def compare(suite: Suite, seconds: int, scratch: Path) -> Iterator[Comparison]:
+def compare(suite: Suite, rounds: int, scratch: Path) -> Iterator[Comparison]:
     precisions = ("float32", "int8") if suite.device == "cpu" else ("float32",)
     for name, workloads in itertools.groupby(suite.workloads, lambda workload: workload.model):
         model, served_as = prepare_model(name, scratch)
@@ -31,7 +36,9 @@ def compare(suite: Suite, seconds: int, scratch: Path) -> Iterator[Comparison]:
             _check_agreement(name, ours[0], peers, model.tokenizer.encode("The sun is warm and the sk"))
             for workload in workloads:
                 rivals = [] if "stride" in workload.options else peers  # no peer has a stride
-                yield Comparison(workload, _measure(ours, workload, seconds), _measure(rivals, workload, seconds))
+                results = _measure([*ours, *rivals], workload, rounds)
+                own = {contender.name: results.pop(contender.name) for contender in ours}
+                yield Comparison(workload, ours=own, peers=results)
 
 
 def _installed_peers(suite: Suite, model: Model, scratch: Path) -> Iterator:
@@ -55,10 +62,20 @@ def _check_agreement(name: str, ours: OverHTTP, peers: list, tokens: list[int]) 
         print(f"{name}: {peer.name}'s probabilities agree within {error:.0e}", file=sys.stderr)
 
 
-def _measure(contenders: list, workload: Workload, seconds: int) -> dict[str, Measurement]:
-    results = {}
-    for contender in contenders:
-        if measured := contender.measure(workload, seconds):
-            results[contender.name] = measured
-            print(progress(workload, contender.name, measured), file=sys.stderr, flush=True)
+def _measure(contenders: list, workload: Workload, rounds: int) -> dict[str, Measurement]:
+    """The contenders take turns, so that a drift of the machine's speed falls on all alike."""
+    with contextlib.ExitStack() as cleanup:
+        timers = {each.name: timer for each in contenders if (timer := each.timer(workload, cleanup))}
+        runs: dict[str, list[Measurement]] = {name: [] for name in timers}
+        for _, name in itertools.product(range(rounds), timers):
+            time.sleep(SETTLING)
+            runs[name].append(timers[name](SECONDS_A_ROUND))
+    results = {name: _average(measurements) for name, measurements in runs.items()}
+    for name, measured in results.items():
+        print(progress(workload, name, measured), file=sys.stderr, flush=True)
     return results
+
+
+def _average(runs: list[Measurement]) -> Measurement:
+    rate, p50, p99 = np.mean([(run.rate, run.p50, run.p99) for run in runs], axis=0)
+    return runs[-1]._replace(rate=rate, p50=p50, p99=p99)

@@ -8,7 +8,8 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -16,9 +17,9 @@ import httpx
 import numpy as np
 import psutil
 
-from benchmarks.workloads import Measurement
+from benchmarks.workloads import Measurement, Timer
 
-ROUNDS = 4  # a run lasts at least so many times a request's latency
+LATENCIES_A_RUN = 4  # a run lasts at least so many times a request's latency
 LONGEST_RUN = 64
 Setting = TypeVar("Setting")
 
@@ -84,19 +85,35 @@ def wrk(
         command = f"wrk -t1 -c{connections} -d{seconds}s --timeout {LONGEST_RUN}s -s".split()
         arguments = [file.name, pattern, *([] if pause_after_429 is None else [str(pause_after_429)])]
         output = subprocess.check_output([*command, script, running.url + route, "--", *arguments], text=True)
-    tokens, failures, elapsed, p50, p99 = map(float, output.rpartition("RESULT")[2].split())
+    requests, tokens, failures, elapsed, p50, p99 = map(float, output.rpartition("RESULT")[2].split())
     if failures:
         raise SystemExit(f"{failures:.0f} requests to {route} failed")
-    needed = min(math.ceil(ROUNDS * p50) if tokens else 2 * seconds + 1, LONGEST_RUN)
+    needed = min(math.ceil(LATENCIES_A_RUN * p50) if tokens else 2 * seconds + 1, LONGEST_RUN)
     if (extend and needed > seconds * 1.3) or (not tokens and seconds < LONGEST_RUN):
         time.sleep(min(p50, 2))  # for it to drop the abandoned requests
         return wrk(running, route, bodies, connections, needed, pattern, extend, pause_after_429)
-    return Measurement(tokens / elapsed if tokens else 0, p50, p99, running.memory)
+    return Measurement(tokens / elapsed if tokens else 0, p50, p99, running.memory, requests=int(requests))
 
 
-def fastest(settings: Iterable[Setting], trial: Callable[[Setting], Measurement]) -> Setting:
-    """The setting that does best in a short trial. Only that one is then timed in full."""
-    return max(settings, key=lambda setting: trial(setting).rate)
+def over_http(running: Running, route: str, bodies: list[dict], connections: int, pattern: str) -> Timer:
+    """Each run goes on where the last one ended, so that no prompt cache sees a text again soon."""
+    unsent, least_seconds = deque(bodies), 0
+
+    def run(seconds: float) -> Measurement:
+        nonlocal least_seconds
+        measured = wrk(running, route, list(unsent), connections, math.ceil(max(seconds, least_seconds)), pattern)
+        unsent.rotate(-measured.requests - connections)
+        least_seconds = min(LATENCIES_A_RUN * measured.p50, LONGEST_RUN)
+        time.sleep(min(measured.p50, 2))  # for it to drop the abandoned requests
+        return measured
+
+    return run
+
+
+def fastest(settings: Sequence[Setting], trial: Callable[[Setting], Measurement], trials: int = 1) -> Setting:
+    """The setting that does best in short trials, taken in turn. Only that one is then timed in full."""
+    rates = [[trial(setting).rate for setting in settings] for _ in range(trials)]
+    return settings[np.sum(rates, axis=0).argmax()]
 
 
 def repeat(call: Callable[[], int], seconds: float) -> Measurement:

@@ -50,6 +50,6 @@ function response(status, headers, body)
 end
 
 function done(summary, latency)
-  io.write(string.format("RESULT %d %d %f %f %f\n", only_thread:get("tokens"), only_thread:get("failures"),
-    only_thread:get("seconds"), latency:percentile(50) / 1e6, latency:percentile(99) / 1e6))
+  io.write(string.format("RESULT %d %d %d %f %f %f\n", summary.requests, only_thread:get("tokens"),
+    only_thread:get("failures"), only_thread:get("seconds"), latency:percentile(50) / 1e6, latency:percentile(99) / 1e6))
 end

@@ -1,6 +1,7 @@
 """The models and the requests that are timed."""
 
 import random
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,6 +59,10 @@ class Measurement(NamedTuple):
     p99: float
     memory: float | None = None  # resident MB of a server
     setting: str = ""  # the fastest of those that a peer was tried in
+    requests: int = 0  # that a server answered
+
+
+Timer = Callable[[float], Measurement]  # runs one contender on one workload, for so many more seconds
 
 
 class Suite(NamedTuple):
@@ -126,7 +131,11 @@ SUITES = {
     ),
     "torch": Suite([A, D, GPT2, GPT2_BATCH], peers=("Plain loop", "transformers")),
     "gpu": Suite(
-        [A, B, D, Workload("512 streams", connections=512)],
+        [
+            base._replace(name=f"{name}, streams: {count}", connections=count)
+            for name, base in (("Letters", A), ("distilgpt2", GPT2))
+            for count in (1, 32, 512)
+        ],
         peers=("Plain loop", "transformers", "torch.compile"),
         device="cuda",
     ),

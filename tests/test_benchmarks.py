@@ -40,5 +40,5 @@ def test_the_default_models_workloads_are_valid_requests():
     workloads = [each for suite in ("main", "steering") for each in SUITES[suite].workloads]
     with contextlib.ExitStack() as cleanup:
         contender = PythonAPI(read_model(SHAKESPEARE), "shakespeare", "cpu", "int8", cleanup)
-        rates = [contender.measure(each, seconds=1e-9).rate for each in workloads if each.model == "shakespeare"]
+        rates = [contender.timer(each, cleanup)(1e-9).rate for each in workloads if each.model == "shakespeare"]
     assert len(rates) == 15 and all(rates)

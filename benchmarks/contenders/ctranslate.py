@@ -1,12 +1,13 @@
 """CTranslate2 in this process, so it pays nothing for HTTP, in its fastest precision and use of the cores."""
 
+import contextlib
 import itertools
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.load import fastest, repeat
-from benchmarks.workloads import Measurement, Workload, prompts
+from benchmarks.workloads import Timer, Workload, prompts
 from letterpress.model.hardware import usable_cores
 from letterpress.model.storage.folder import Model
 
@@ -29,7 +30,7 @@ class CTranslate2:
         logprobs = self._generator("float32", 1, 1).forward_batch([tokens], return_log_probs=True)
         return dict(enumerate(np.exp(np.array(logprobs)[0, -1])))
 
-    def measure(self, workload: Workload, seconds: int) -> Measurement | None:
+    def timer(self, workload: Workload, cleanup: contextlib.ExitStack) -> Timer | None:
         """The threads work inside one batch, or each on a batch of its own. It has no cache between calls."""
         if workload.typed:
             return None
@@ -39,7 +40,7 @@ class CTranslate2:
             length, new = window, 1
         texts = itertools.cycle([[*map(str, tokens)] for tokens in prompts(self._model, length)])
 
-        def run(precision: str, workers: int, threads: int, seconds: float) -> Measurement:
+        def set_up(precision: str, workers: int, threads: int) -> Timer:
             generator = self._generator(precision, workers, threads)
 
             def call(new: int = new) -> int:
@@ -55,11 +56,11 @@ class CTranslate2:
                 return sum(len(result.sequences_ids[0]) for result in results)
 
             call(min(new, 2))
-            return repeat(call, seconds)._replace(setting=f"{precision}, {workers} x {threads} threads")
+            return lambda seconds: repeat(call, seconds)._replace(setting=f"{precision}, {workers} x {threads} threads")
 
         layouts = ((1, cores), (min(cores, workload.samples), 1))
         settings = [(precision, *layout) for precision in PRECISIONS for layout in layouts]
-        return run(*fastest(settings, lambda setting: run(*setting, seconds=0.5)), seconds)
+        return fastest([set_up(*setting) for setting in settings], lambda timer: timer(0.25), trials=3)
 
     def _generator(self, precision: str, workers: int, threads: int):
         return self._library.Generator(

@@ -1,12 +1,14 @@
 """What users run today: the plain loop, the same under torch.compile, and transformers' generate."""
 
+import contextlib
+import functools
 import itertools
 from pathlib import Path
 
 import torch
 
 from benchmarks.load import repeat
-from benchmarks.workloads import Measurement, Workload, prompts
+from benchmarks.workloads import Timer, Workload, prompts
 from letterpress.model.gpt import GPT
 from letterpress.model.storage.folder import Model
 
@@ -36,17 +38,21 @@ class PlainLoop:
     def probabilities(self, tokens: list[int]) -> dict[int, float]:
         return dict(enumerate(self.last_logits(torch.tensor([tokens], device=self._device))[0].softmax(-1).tolist()))
 
-    @torch.inference_mode()
-    def measure(self, workload: Workload, seconds: int) -> Measurement:
+    def timer(self, workload: Workload, cleanup: contextlib.ExitStack) -> Timer:
         length, new, top_k = workload.prompt, max(workload.new, 1), workload.options.get("top_k", 0)
         if length + new > self._window:
             length, new = self._window, TOKENS_TIMED_PAST_THE_WINDOW
         batches = itertools.cycle(
             torch.tensor(prompts(self._model, length), device=self._device).split(workload.samples)
         )
+
+        @torch.inference_mode()
+        def call(new: int = new) -> int:
+            return self.write(next(batches), new, top_k).cpu()[:, length:].numel()
+
         for _ in range(3):
-            self.write(next(batches), min(new, 2), top_k)
-        return repeat(lambda: self.write(next(batches), new, top_k).cpu()[:, length:].numel(), seconds / 2)
+            call(min(new, 2))
+        return functools.partial(repeat, call)
 
 
 class CompiledLoop(PlainLoop):

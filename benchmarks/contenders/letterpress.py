@@ -1,6 +1,7 @@
 """Letterpress with its default settings, in one precision: over HTTP, and through the Python API."""
 
 import contextlib
+import functools
 import itertools
 import sys
 from pathlib import Path
@@ -8,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 import letterpress
-from benchmarks.load import repeat, server, wrk
-from benchmarks.workloads import TYPING_CANDIDATES, Measurement, Workload, prompt_texts
+from benchmarks.load import over_http, repeat, server
+from benchmarks.workloads import TYPING_CANDIDATES, Timer, Workload, prompt_texts
 from letterpress.model.storage.folder import Model
 
 COMPLETION_TOKENS = '"completion_tokens":(%d+)'
@@ -37,12 +38,12 @@ class OverHTTP:
         top = self._running.post("/v1/completions", body)["choices"][0]["logprobs"]["top_logprobs"][0]
         return {self._model.tokenizer.pieces.index(text.encode()): np.exp(logprob) for text, logprob in top.items()}
 
-    def measure(self, workload: Workload, seconds: int) -> Measurement:
+    def timer(self, workload: Workload, cleanup: contextlib.ExitStack) -> Timer:
         fields = fields_of(workload, self._model)
         bodies = [{"prompt": text} | fields for text in prompt_texts(self._model, workload)]
         route, pattern = ("/generate", COMPLETION_TOKENS) if workload.new else ("/next-letter", "")
         self._running.post(route, bodies[-1] | ({"stream": False} if workload.new else {}))
-        return wrk(self._running, route, bodies, workload.connections, seconds, pattern)
+        return over_http(self._running, route, bodies, workload.connections, pattern)
 
 
 class PythonAPI:
@@ -52,7 +53,7 @@ class PythonAPI:
         self.name, self._model = f"Python API, {precision}", model
         self._gpt = cleanup.enter_context(letterpress.load(name, device=device, precision=precision))
 
-    def measure(self, workload: Workload, seconds: int) -> Measurement:
+    def timer(self, workload: Workload, cleanup: contextlib.ExitStack) -> Timer:
         fields, texts = fields_of(workload, self._model), itertools.cycle(prompt_texts(self._model, workload))
         method = self._gpt.generate if workload.new else self._gpt.next_letter
 
@@ -64,4 +65,4 @@ class PythonAPI:
             return sum(result.usage.completion_tokens for result in results) if workload.new else len(results)
 
         call()
-        return repeat(call, seconds / 2)
+        return functools.partial(repeat, call)

@@ -1,14 +1,15 @@
 """llama.cpp's server over HTTP, in its fastest precision and settings, with its prompt cache."""
 
-import functools
+import contextlib
 import math
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.load import fastest, server, wrk
-from benchmarks.workloads import TYPING_CANDIDATES, Measurement, Workload, keystrokes, prompts
+from benchmarks.load import Running, fastest, over_http, server, wrk
+from benchmarks.workloads import TYPING_CANDIDATES, Measurement, Timer, Workload, keystrokes, prompts
 from letterpress.model.hardware import usable_cores
 from letterpress.model.storage.folder import Model
 
@@ -49,20 +50,25 @@ class LlamaServer:
             reply = running.post("/completion", {"prompt": tokens, "n_predict": 1, "n_probs": 20})
         return {each["id"]: math.exp(each["logprob"]) for each in reply["completion_probabilities"][0]["top_logprobs"]}
 
-    def measure(self, workload: Workload, seconds: int) -> Measurement:
-        bodies = self._bodies(workload)
+    def timer(self, workload: Workload, cleanup: contextlib.ExitStack) -> Timer:
+        bodies, pattern = self._bodies(workload), '"predicted_n":(%d+)'
         context = max(len(body["prompt"]) + body["n_predict"] for body in bodies) + 1
 
-        def run(precision: str, flags: str, seconds: int, extend: bool) -> Measurement:
+        @contextlib.contextmanager
+        def warmed_up(precision: str, flags: str) -> Iterator[Running]:
             with self._serving(precision, flags, workload.samples, context) as running:
                 running.post("/completion", {"prompt": bodies[0]["prompt"], "n_predict": 1})
-                pattern = '"predicted_n":(%d+)'
-                return wrk(running, "/completion", bodies, workload.connections, seconds, pattern, extend)
+                yield running
 
-        trial = functools.cache(functools.partial(run, seconds=1, extend=False))
+        def trial(precision: str, flags: str) -> Measurement:
+            with warmed_up(precision, flags) as running:
+                return wrk(running, "/completion", bodies, workload.connections, 1, pattern, extend=False)
+
         precision = fastest(PRECISIONS, lambda precision: trial(precision, ""))
         flags = fastest(FLAGS, lambda flags: trial(precision, flags))
-        return run(precision, flags, seconds, extend=True)._replace(setting=f"{precision} {flags}".strip())
+        running = cleanup.enter_context(warmed_up(precision, flags))
+        run = over_http(running, "/completion", bodies, workload.connections, pattern)
+        return lambda seconds: run(seconds)._replace(setting=f"{precision} {flags}".strip())
 
     def _bodies(self, workload: Workload) -> list[dict]:
         """It stops at the window's edge, so past it each token is a request. Only typing asks for probabilities."""
