@@ -51,22 +51,27 @@ class Batcher:
         if not line or taken >= self._quota:
             return False
         sequence = line[0]
-        needed = sequence.next_pass
-        if self._room < needed <= self._quota:
+        if self._room < sequence.next_pass and self._room < self._positions_needed(job, sequence) <= self._quota:
             return False  # a later burst can take its pass whole
         if sequence.trace and any(other.trace for _, other, _ in self._chosen):
             return False  # a call fills one trace
         if line is job.waiting:
             if not self._seat(job, sequence):
                 return False
-            needed = sequence.next_pass
         elif job.slots[sequence].readers and self._is_read_elsewhere(job.slots[sequence]):
             return False
         line.popleft()
-        positions = min(needed, self._room, self._quota - taken)
+        positions = min(sequence.next_pass, self._room, self._quota - taken)
         self._chosen.append((job, sequence, positions))
         self._room, self._taken[job] = self._room - positions, taken + positions
         return True
+
+    def _positions_needed(self, job: Job, sequence: TokenSequence) -> int:
+        """For its next pass, less what it would reuse on getting a slot."""
+        if sequence in job.slots:
+            return sequence.next_pass
+        _, reused = self._queue.slots.best_match(sequence.visible_tokens, sequence.reusable, job.number)
+        return sequence.next_pass - reused
 
     def _is_read_elsewhere(self, slot: Slot) -> bool:
         return slot.readers > sum([copy.source is slot for copy in self._copies])
@@ -79,7 +84,7 @@ class Batcher:
         elif job.remaining >= self._too_long_for_a_slot or not self._make_room(job, sequence):
             self._too_long_for_a_slot = min(self._too_long_for_a_slot, job.remaining)
             return False
-        claim = slots.claim(sequence.tokens[sequence.start :], sequence.reusable, sequence.most_cached, job.number)
+        claim = slots.claim(sequence.visible_tokens, sequence.reusable, sequence.most_cached, job.number)
         if claim is None:
             return False
         if claim.source:

@@ -70,10 +70,24 @@ class KVSlots:
         fits = self._memory.held + self.kv_bytes(positions) <= share * self._memory.limit
         return fits and self.held < share * self._backend.slots
 
+    def best_match(self, tokens: list[int], reusable: int, job_number: int) -> tuple[Slot | None, int]:
+        """The slot from which this job may reuse the most of `tokens`, up to `reusable`, and how many that is."""
+        best, most = None, 0
+        for slot in reversed(self._by_key.get(tuple(tokens[:KEY_LENGTH]), {})):
+            if most == reusable:
+                break
+            if slot.in_burst or len(slot.tokens) <= most or slot.tokens[most] != tokens[most]:
+                continue
+            shared = common_length(slot.tokens, tokens)
+            if slot.job_number != job_number:
+                shared = last_checkpoint(slot.tokens, slot.prompt_length, shared, self._pieces)
+            if (shared := min(shared, reusable)) > most:
+                best, most = slot, shared
+        return best, most
+
     def claim(self, tokens: list[int], reusable: int, positions: int, job_number: int) -> Claim | None:
         """A slot with room for so many positions, and as many as `reusable` of `tokens` computed already."""
-        alike = self._by_key.get(tuple(tokens[:KEY_LENGTH]))
-        source, reused = self._best_match(alike, tokens, reusable, job_number) if alike else (None, 0)
+        source, reused = self.best_match(tokens, reusable, job_number)
         if source and self._may_take_over(source, reused, job_number):
             slot = source
         elif not (slot := self._vacant(keep=source)):  # type: ignore[assignment]
@@ -115,22 +129,6 @@ class KVSlots:
     def evict_idle(self) -> None:
         for slot in [slot for slot in self._idle if not slot.readers]:
             self.evict(slot)
-
-    def _best_match(
-        self, alike: dict[Slot, None], tokens: list[int], reusable: int, job_number: int
-    ) -> tuple[Slot | None, int]:
-        best, most = None, 0
-        for slot in reversed(alike):
-            if most == reusable:
-                break
-            if slot.in_burst or len(slot.tokens) <= most or slot.tokens[most] != tokens[most]:
-                continue
-            shared = common_length(slot.tokens, tokens)
-            if slot.job_number != job_number:
-                shared = last_checkpoint(slot.tokens, slot.prompt_length, shared, self._pieces)
-            if (shared := min(shared, reusable)) > most:
-                best, most = slot, shared
-        return best, most
 
     def _may_take_over(self, source: Slot, reused: int, job_number: int) -> bool:
         """That saves a copy. But a search comes back to its own texts, and another client to a long one."""

@@ -73,6 +73,10 @@ class TokenSequence:
         return min(self._end - self.start, self.window.size)
 
     @property
+    def visible_tokens(self) -> list[int]:
+        return self.tokens[self.start :]
+
+    @property
     def cached_tokens(self) -> list[int]:
         return self.tokens[self.start : self.computed]
 

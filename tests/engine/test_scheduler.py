@@ -136,6 +136,16 @@ def test_the_samples_of_one_request_read_its_prompt_once():
     assert queue.backend.computed == 400 + 9 + 10 * 2
 
 
+@pytest.mark.parametrize("length", [20, 62, 200])
+def test_the_branches_of_a_search_share_one_pass_whatever_their_stems_length(length):
+    bench, stem = Bench(threads=2), text(length)
+    queue = bench.model(window=500, slots=16, burst_positions=32, is_small=False)
+    job = bench.submit(queue, writing(stem, 1, 500))
+    bench.run()
+    bench.scheduler.add(job, [writing([*stem, token], 1, 500) for token in range(8)])
+    assert len(bench.step().members) == 8
+
+
 def test_texts_that_reuse_nothing_keep_to_few_slots_and_a_typist_among_them_is_still_served():
     bench = Bench()
     queue = bench.model(window=500, slots=64)
