@@ -6,6 +6,7 @@ on the calling thread. A `Caller` is what differs between the two.
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future
 from typing import Literal, NamedTuple, TypeVar
 
 from letterpress.service.engine.engine import Engine
@@ -41,6 +42,16 @@ class Caller(ABC):
     async def offload(self, work: Callable[[], Outcome]) -> Outcome:
         """For long work that cannot be cut up. It must mostly run without the GIL."""
 
+    async def outcome_of(self, future: Future[Outcome]) -> Outcome:
+        """Wait for another thread. Work that has not begun is dropped if the request ends first."""
+        future.add_done_callback(lambda _: self.wake())
+        try:
+            while not future.done():
+                await self.wait()
+            return future.result()
+        finally:
+            future.cancel()
+
     @abstractmethod
     def reserve(self, size: int, remedy: str) -> None:
         """Count so many more bytes against the memory budget until the request is over, or refuse it."""
@@ -49,6 +60,7 @@ class Caller(ABC):
 class NewText(NamedTuple):
     sample: int
     text: str
+    written: int  # the sample's tokens so far
     is_last: bool
 
 
@@ -87,10 +99,10 @@ class JobHandle:
             news = []
             for index, length in list(sent.items()):
                 is_last = bool(sequences[index].finish_reason)  # read first: a worker sets it after the text
-                text = sequences[index].text[length:]
-                sent[index] += len(text)
+                whole, written = sequences[index].so_far
+                text, sent[index] = whole[length:], len(whole)
                 if text or is_last:
-                    news.append(NewText(index, text, is_last))
+                    news.append(NewText(index, text, written, is_last))
                 if is_last:
                     del sent[index]
             yield news

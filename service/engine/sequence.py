@@ -54,13 +54,17 @@ class TokenSequence:
         self.tokens = context[window.start(len(context) - scored + 1) :]
         self.prompt_length = len(self.tokens)
         self.start = self.computed = self.written = 0
-        self.text = ""
+        self.so_far = "", 0  # its text and `written` as one value, for other threads to read
         self.finish_reason: FinishReason | None = None
         self._next_scored = self.prompt_length - scored
         self._end = self.prompt_length + (decoding.max_tokens - 1 if decoding else 0)  # the last token is never read
         self.remaining = window.cost(0, self._end)  # positions, recomputed windows included, unless it stops early
         if decoding and not decoding.max_tokens:
             self.finish_reason = "length"
+
+    @property
+    def text(self) -> str:
+        return self.so_far[0]
 
     @property
     def next_pass(self) -> int:
@@ -130,7 +134,7 @@ class TokenSequence:
             self._follow_window(last_pass=max(first_scored + 1, ran_to), next_pass=self._next_scored + (not finished))
         self.remaining = self.window.cost(self.computed - self.start, self._end - self.start)
         if output:
-            self.text += output.take(final=finished)
+            self.so_far = self.text + output.take(final=finished), self.written
         if finished:  # set last, since other threads take it to mean that the text is whole
             self.finish_reason = "stop" if stopped else "length"
         return gained

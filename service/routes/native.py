@@ -13,7 +13,8 @@ from letterpress.service.core.parameters import (
     TokenizeParameters,
 )
 from letterpress.service.core.served import ServedModel
-from letterpress.service.engine.handle import Caller
+from letterpress.service.engine.handle import Caller, NewText
+from letterpress.service.errors import InvalidRequest
 from letterpress.service.http.json_pieces import NUMBERS_AT_ONCE, array_in_slices, in_slices
 from letterpress.service.http.posts import Post
 from letterpress.service.http.wire import Events, Json
@@ -21,12 +22,15 @@ from letterpress.service.http.wire import Events, Json
 
 class GenerateRequest(GenerateParameters):
     stream: bool = Field(default=False, description="Reply with server-sent events.")
+    stream_usage: bool = Field(default=False, description="Each piece of a stream counts its sample's tokens so far.")
 
 
 async def generate(model: ServedModel, caller: Caller, parameters: GenerateRequest) -> Json | Events:
     """Continue a prompt."""
     if parameters.stream:
         return _stream(model, caller, parameters)
+    if parameters.stream_usage:
+        raise InvalidRequest("stream_usage needs stream to be true", "stream_usage")
     return _generate_reply(await generation.generate(model, caller, parameters), parameters)
 
 
@@ -34,10 +38,17 @@ async def _stream(model: ServedModel, caller: Caller, parameters: GenerateReques
     with await generation.start_generation(model, caller, parameters, [parameters.prompt]) as started:
         yield []
         async for news in started.stream():
-            yield [
-                {"text": text, "index": index} if parameters.n else {"text": text} for index, text, _ in news if text
-            ]
+            yield [_text_event(new, parameters) for new in news if new.text]
     yield [_generate_reply(started.result(), parameters)]
+
+
+def _text_event(new: NewText, parameters: GenerateRequest) -> Json:
+    event: Json = {"text": new.text}
+    if parameters.n:
+        event["index"] = new.sample
+    if parameters.stream_usage:
+        event["completion_tokens"] = new.written
+    return event
 
 
 def _generate_reply(result: results.GenerateResult, parameters: GenerateRequest) -> Json:

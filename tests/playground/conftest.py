@@ -1,12 +1,11 @@
 import shutil
-import threading
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.harness import serving
 from tests.playground.models import emoji_model, names_model
-from tests.playground.proxy import Proxy
+from tests.playground.proxy import proxy_for
 from tests.playground.user import QUIET, User
 
 
@@ -35,11 +34,8 @@ def user(page):
 
 @pytest.fixture
 def proxy(client):
-    with Proxy(client) as proxy:
-        threading.Thread(target=proxy.serve_forever, args=[0.01], daemon=True).start()
+    with proxy_for(client) as proxy:
         yield proxy
-        proxy.mend()
-        proxy.shutdown()
 
 
 @pytest.fixture(scope="module")

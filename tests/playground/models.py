@@ -6,8 +6,9 @@ import numpy as np
 import tokenizers
 
 from letterpress.model.config import Architecture
-from letterpress.model.storage.folder import Model, write_model
+from letterpress.model.storage.folder import write_model
 from letterpress.model.storage.known_lines import KnownLines
+from letterpress.model.storage.model import Model
 from letterpress.model.tokenizers.letters import LetterTokenizer
 from letterpress.model.tokenizers.subwords import SubwordTokenizer
 from letterpress.model.tokenizers.words import WordTokenizer, word_definition

@@ -19,7 +19,7 @@ class Proxy(ThreadingHTTPServer):
         self.mend()
 
     def fail(self, fault, routes=None):
-        """`fault` is "down", "hung" or "bad gateway"; for a stream also "stalled" or "cut", after HEAD letters."""
+        """`fault` is "down", "hung" or "bad gateway"; for a stream also "stalled" or "cut", after HEAD tokens."""
         self._mended = threading.Event()
         self.fault, self.routes = fault, routes
 
@@ -29,6 +29,15 @@ class Proxy(ThreadingHTTPServer):
 
     def wait_until_mended(self):
         self._mended.wait(60)
+
+
+@contextlib.contextmanager
+def proxy_for(client):
+    with Proxy(client) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=[0.01], daemon=True).start()
+        yield proxy
+        proxy.mend()
+        proxy.shutdown()
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -46,11 +55,13 @@ class Handler(BaseHTTPRequestHandler):
             if fault == "bad gateway":
                 self.send_error(502)
             else:
-                self.relay(proxy.upstream.request(self.command, route, content=body, headers=dict(self.headers)), fault)
+                self.relay(
+                    proxy.upstream.request(self.command, route, content=body, headers=dict(self.headers)), fault, body
+                )
 
     do_GET = do_POST = answer
 
-    def relay(self, reply, fault):
+    def relay(self, reply, fault, body):
         self.send_response(reply.status_code)
         for name in PASSED_ON & reply.headers.keys():
             self.send_header(name, reply.headers[name])
@@ -60,14 +71,18 @@ class Handler(BaseHTTPRequestHandler):
             return
         *texts, last, done, _ = reply.text.split("\n\n")
         text = "".join(json.loads(event.removeprefix("data: "))["text"] for event in texts)
-        self.send_letters(text[: self.HEAD])
+        request = json.loads(body) | {"stream": False, "stream_usage": False, "max_tokens": self.HEAD}
+        head = self.server.upstream.generate(**request)["text"]
+        self.send_text(head, self.HEAD)
         if fault == "stalled":
             self.server.wait_until_mended()
-            self.send_letters(text[self.HEAD :])
+            self.send_text(
+                text.removeprefix(head), json.loads(last.removeprefix("data: "))["usage"]["completion_tokens"]
+            )
             self.wfile.write(f"{last}\n\n{done}\n\n".encode())
 
-    def send_letters(self, text):
-        self.wfile.write(f"data: {json.dumps({'text': text})}\n\n".encode())
+    def send_text(self, text, tokens):
+        self.wfile.write(f"data: {json.dumps({'text': text, 'completion_tokens': tokens})}\n\n".encode())
 
     def log_message(self, *_):
         pass

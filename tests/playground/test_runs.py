@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests.playground.proxy import Handler, proxy_for
 from tests.playground.user import LENGTH
 
 pytestmark = pytest.mark.browser
@@ -31,6 +32,24 @@ def test_a_stopped_run_has_its_own_count_seed_replay_and_curl(user, proxy):
     reply = user.run_curl()
     assert ("ROMEO:" + reply["text"], reply["seed"]) == (half, user.seed())
     assert user.write("Replay") == half
+
+
+def test_a_stopped_run_of_subwords_replays_as_far_as_it_came(user, subwords):
+    request = {"prompt": "a", "heal": True}
+    seed = next(
+        seed for seed in range(999) if subwords.generate(**request, seed=seed)["usage"]["completion_tokens"] > 40
+    )
+    half = "a" + subwords.generate(**request, seed=seed, max_tokens=Handler.HEAD)["text"]
+    with proxy_for(subwords) as proxy:
+        user.open(proxy.url, "a")
+        user.set("Seed", seed)
+        proxy.fail("stalled", ["/generate"])
+        user.press("Write")
+        user.sees(half)
+        user.press("Stop")
+        expect(user.status).to_contain_text("Stopped after")
+        proxy.mend()
+        assert "a" + user.run_curl()["text"] == user.write("Replay") == half
 
 
 def test_a_slider_leaves_the_text_its_place_and_its_curl(user, client):

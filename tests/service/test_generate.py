@@ -1,5 +1,6 @@
 """/generate and /next-letter, against the plain loop."""
 
+import itertools
 import json
 
 import pytest
@@ -129,6 +130,13 @@ def test_a_stream_comes_in_pieces_and_ends_with_the_other_fields(client):
     *pieces, summary = client.events(seed=4, max_tokens=300)
     assert len(pieces) > 1 and all(list(piece) == ["text"] for piece in pieces)
     assert summary | {"text": "".join(piece["text"] for piece in pieces)} == client.generate(seed=4, max_tokens=300)
+
+
+def test_a_streams_count_of_tokens_replays_it_as_far_as_it_came(client):
+    *pieces, _ = client.events(seed=4, max_tokens=150, stream_usage=True)
+    texts = [client.generate(seed=4, max_tokens=piece["completion_tokens"])["text"] for piece in pieces]
+    assert len(texts) > 1 and texts == list(itertools.accumulate(piece["text"] for piece in pieces))
+    assert client.refusal("/generate", stream_usage=True)["param"] == "stream_usage"
 
 
 def test_each_sample_has_its_own_seed_and_neighbouring_seeds_share_none(client):

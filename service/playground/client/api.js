@@ -17,7 +17,8 @@ export const post = (route, body, signal) => call(route, { method: "POST", body:
 
 // Yields lists of events: all that have arrived, so that a fast model does not outrun the page.
 export async function* stream(route, body, signal) {
-  const reply = await send(route, { method: "POST", body: JSON.stringify({ ...body, stream: true }), signal });
+  const streamed = { ...body, stream: true, stream_usage: true };
+  const reply = await send(route, { method: "POST", body: JSON.stringify(streamed), signal });
   const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";
   while (true) {

@@ -29,10 +29,9 @@ export function newRequest() {
   };
 }
 
-// A stream does not count its tokens, so a run that ended early can be cut to its length only if they are letters.
-export function requestAgain({ request, samples, status, unit }) {
-  const canBeCut = status !== "done" && unit === "letter" && !request.n;
-  return canBeCut ? { ...request, max_tokens: [...samples[0].text].length } : request;
+// A text that ended early is asked for as far as it came.
+export function requestAgain({ request, samples, status }) {
+  return status === "done" || request.n ? request : { ...request, max_tokens: samples[0].tokens };
 }
 
 function listFields() {

@@ -24,10 +24,10 @@ export function replay() {
 
 async function perform(request) {
   const { signal } = (stopper = new AbortController());
-  const { fingerprint, unit } = state.model;
+  const { fingerprint } = state.model;
   const began = performance.now();
   const samples = Array.from({ length: request.n ?? 1 }, () => ({ text: "" }));
-  let run = { id: Date.now(), request, fingerprint, unit, samples, status: "writing" };
+  let run = { id: Date.now(), request, fingerprint, samples, status: "writing" };
   update({ writing: run.id, problem: "" });
   try {
     for await (const events of stream("generate", request, signal)) {
@@ -50,7 +50,8 @@ function withEvent(run, event) {
     return { ...run, samples };
   }
   const index = event.index ?? 0;
-  return { ...run, samples: run.samples.with(index, { text: run.samples[index].text + event.text }) };
+  const sample = { text: run.samples[index].text + event.text, tokens: event.completion_tokens };
+  return { ...run, samples: run.samples.with(index, sample) };
 }
 
 // A run enters the document with its first text, so one that is refused displaces nothing.

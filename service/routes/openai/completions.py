@@ -120,7 +120,7 @@ class Completion(NamedTuple):
             yield []
             openings = [part for choice in choices for part in choice.openings()]
             async for news in generation.stream():  # the openings wait for it, so that they flatter no first-token time
-                texts = (choices[index].render(text, is_last, streaming=True) for index, text, is_last in news)
+                texts = (choices[new.sample].render(new.text, new.is_last, streaming=True) for new in news)
                 yield chunks(chain(openings, texts))
                 openings = []
         if with_usage:
