@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks import family, int8_loss, latency, letter_loss, load_tests, pressure, report, training, words
 from benchmarks.comparison import compare
-from benchmarks.workloads import PAGE, SUITES, Suite
+from benchmarks.workloads import PAGE_FILE, SUITES, Suite
 from letterpress.model.errors import LetterpressError
 from letterpress.model.hardware import prepare
 
@@ -32,7 +32,7 @@ def main() -> None:
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
     parser.add_argument("--only", default="", metavar="WORDS", help="the workloads whose names hold these words")
     parser.add_argument("--chart", type=Path, help="draw the main suite into this PNG")
-    parser.add_argument("--text", type=Path, default=PAGE, help="whose loss the int8 suite measures")
+    parser.add_argument("--text", type=Path, default=PAGE_FILE, help="whose loss the int8 suite measures")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(known):
         parser.error(f"there is no suite {unknown.pop()}")

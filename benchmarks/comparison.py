@@ -15,7 +15,7 @@ from benchmarks.contenders.letterpress import OverHTTP, PythonAPI
 from benchmarks.contenders.llama import LlamaServer
 from benchmarks.report import Comparison, progress
 from benchmarks.workloads import Measurement, Suite, Workload, prepare_model
-from letterpress.model.storage.folder import Model
+from letterpress.model.storage.model import Model
 
 SECONDS_A_ROUND = 1
 SETTLING = 0.25  # seconds, for a contender's threads to stop spinning

@@ -43,7 +43,7 @@ def figures(seconds: int) -> Iterator[tuple[str, str]]:
 
 
 def _write_names_model(folder: Path, seed: int, shape: Architecture = NAMES_SHAPE, lines: bool = True) -> None:
-    tokenizer = LetterTokenizer("\nabcdefghijklmnopqrstuvwxyz", *((0, 0) if lines else ()))
+    tokenizer = (LetterTokenizer.of_lines if lines else LetterTokenizer)("\nabcdefghijklmnopqrstuvwxyz")
     write_model(Model(shape, tokenizer, random_tensors(shape, seed)), folder, replace=True)
 
 

@@ -16,7 +16,7 @@ LEAST_PROBABILITY = 2**-30  # for a letter that is not among the candidates
 
 def bits_per_letter(seconds: int) -> Iterator[tuple[str, str]]:
     """Each letter of the page after the first, given the 200 before it."""
-    text, model = PAGE.read_text().strip(), open_model(DISTILGPT2)
+    text, model = PAGE.strip(), open_model(DISTILGPT2)
     cases = [(text[max(0, at - 200) : at], text[at]) for at in range(1, len(text))]
 
     def bits(probabilities: list[float]) -> str:

@@ -30,6 +30,10 @@ class Running(NamedTuple):
     seconds_to_ready: float
     client: httpx.Client
 
+    @property
+    def address(self) -> tuple[str, int]:
+        return "127.0.0.1", int(self.url.rpartition(":")[2])
+
     def post(self, route: str, body: dict) -> dict:
         return self.client.post(self.url + route, json=body).raise_for_status().json()
 

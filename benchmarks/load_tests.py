@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.contenders.letterpress import COMPLETION_TOKENS, serving
-from benchmarks.load import wrk
+from benchmarks.load import Running, wrk
 from benchmarks.workloads import prompts
 from letterpress.model.locating import open_model
 
@@ -33,7 +33,7 @@ def overload(seconds: int) -> Iterator[tuple[str, str]]:
             yield f"With ten times as many, that {manners}", f"{rate:,.0f} letters/s ({rate / peak:.0%})"
 
         for _ in range(1000):
-            _abandon(running.url)
+            _abandon(running)
         began = time.perf_counter()
         running.post("/next-letter", {})
         yield "The next request after 1,000 abandoned ones", f"{(time.perf_counter() - began) * 1e3:.0f} ms"
@@ -50,13 +50,13 @@ def soak(seconds: int) -> Iterator[tuple[str, str]]:
         readings = []
         for _ in range(SOAK_MINUTES):
             for _ in range(60):
-                _abandon(running.url)
+                _abandon(running)
                 time.sleep(0.99)
             readings.append(f"{running.memory:.0f}")
         requests = sum(run.result().rate for run in runs) * 60 * SOAK_MINUTES
         yield f"Resident after each minute of a mixed load ({requests:,.0f} requests)", f"{', '.join(readings)} MB"
 
 
-def _abandon(url: str) -> None:
-    with socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2]))) as connection:
+def _abandon(running: Running) -> None:
+    with socket.create_connection(running.address) as connection:
         connection.sendall(b'POST /generate HTTP/1.1\r\ncontent-length: 19\r\n\r\n{"max_tokens":4096}')

@@ -12,16 +12,14 @@ import statistics
 import time
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
 from benchmarks.contenders.letterpress import serving
 from benchmarks.load import Running
-from benchmarks.workloads import DISTILGPT2
+from benchmarks.workloads import DISTILGPT2, PAGE
 
-PAGE = Path(__file__).with_name("page.txt").read_text()
 NEARLY_A_MIB = (1 << 20) - 200
 LOGPROBS = {"messages": [{"role": "user", "content": "O "}], "logprobs": True, "top_logprobs": 20}
 
@@ -83,7 +81,7 @@ def large_model(seconds: int) -> Iterator[tuple[str, str]]:
         ordinary = {"/next-letter": {}, "/generate": {"max_tokens": 32, "min_tokens": 32, "top_k": 40}}
         for (name, request), (route, fields) in itertools.product(heavy.items(), ordinary.items()):
             alone = _median_seconds(running, route, fields, seconds / 3)
-            with socket.create_connection(_address(running)) as connection:
+            with socket.create_connection(running.address) as connection:
                 connection.sendall(request)
                 time.sleep(1)
                 beside = _median_seconds(running, route, fields, seconds)
@@ -94,10 +92,6 @@ def large_model(seconds: int) -> Iterator[tuple[str, str]]:
         each = [*loads(PAGE[:800]), *(Load(name, 1, request) for name, request in heavy.items())]
         for times in (1, 10):
             yield f"Every load together{', ten times' * (times > 1)}", _withstand(running, each, times, 4 * seconds)
-
-
-def _address(running: Running) -> tuple[str, int]:
-    return "127.0.0.1", int(running.url.rpartition(":")[2])
 
 
 def _check_is_unanswered(connection: socket.socket) -> None:
@@ -121,13 +115,13 @@ def _median_seconds(running: Running, route: str, fields: dict, seconds: float) 
 def _withstand(running: Running, together: list[Load], times: int, seconds: float) -> str:
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     ours, theirs = multiprocessing.Pipe()
-    watcher = multiprocessing.Process(target=_watch, args=(_address(running), running.process.pid, theirs))
+    watcher = multiprocessing.Process(target=_watch, args=(running.address, running.process.pid, theirs))
     watcher.start()
     ours.recv()
     clients = [load for load in together for _ in range(times * load.clients)]
     random.Random(0).shuffle(clients)
     with multiprocessing.Pool(2) as pool:  # one process could not open so many sockets
-        each = [(_address(running), clients[half::2], seconds) for half in (0, 1)]
+        each = [(running.address, clients[half::2], seconds) for half in (0, 1)]
         outcomes = sum(pool.starmap(_press_in_process, each), Counter())
     ours.send("stop")
     slowest, peak = ours.recv()

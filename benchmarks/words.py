@@ -23,7 +23,7 @@ LONG_PROMPT = 3600  # letters, or about 800 tokens
 
 
 def latencies(seconds: int) -> Iterator[tuple[str, str]]:
-    long_text = (PAGE.read_text() * 4)[:LONG_PROMPT]
+    long_text = (PAGE * 4)[:LONG_PROMPT]
     for precision in ("float32", "int8"):
         with serving("--model", DISTILGPT2, "--device", "cpu", "--precision", precision) as running:
             for script, text in TEXTS.items():

@@ -9,7 +9,8 @@ import numpy as np
 
 from letterpress.model.config import Architecture
 from letterpress.model.locating import open_model
-from letterpress.model.storage.folder import Model, write_model
+from letterpress.model.storage.folder import write_model
+from letterpress.model.storage.model import Model
 
 PROMPTS = 4096
 MOST_KEYSTROKES = 8000
@@ -35,7 +36,8 @@ RANDOM_SHAPES = {
     ),
 }
 DISTILGPT2, SMOLLM2 = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
-PAGE = Path(__file__).with_name("page.txt")
+PAGE_FILE = Path(__file__).with_name("page.txt")
+PAGE = PAGE_FILE.read_text()
 TYPING_CANDIDATES = 10
 
 
@@ -162,7 +164,7 @@ def prepare_model(name: str, scratch: Path) -> tuple[Model, str]:
 
 def keystrokes(workload: Workload) -> list[str]:
     """The text after each key, in one passage after another. Each passage begins at another word of the page."""
-    page = " ".join(PAGE.read_text().split())
+    page = " ".join(PAGE.split())
     starts = [at + 1 for at, letter in enumerate(page) if letter == " "]
     passages = [(page[start:] + " " + page)[: workload.prompt + workload.typed] for start in starts]
     return [

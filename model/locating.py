@@ -18,7 +18,7 @@ HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*|[\w-]*gpt2[\w-]*)(@[\w./-]+)?")
 def open_model(name: str | None) -> Model:
     if name is None:
         return read_model(SHIPPED / DEFAULT)
-    folder = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's own raises for an unknown user)
+    folder = folder_named(name)
     try:
         if name in shipped_names() and not (folder / CONFIG).exists():
             return read_model(SHIPPED / name)
@@ -29,6 +29,10 @@ def open_model(name: str | None) -> Model:
     except OSError as error:
         raise LetterpressError(f"cannot read the model in {name}: {cause_of(error)}") from error
     return read_hugging_face(hub_files(name))
+
+
+def folder_named(name: str) -> Path:
+    return Path(os.path.expanduser(name))  # noqa: PTH111 (Path's own raises for an unknown user)
 
 
 def hub_files(name: str) -> HubFiles:

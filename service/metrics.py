@@ -122,11 +122,11 @@ class Scrape(Collector):
         cache_usage = _gauge("cache_usage_ratio", "The share of cache slots in use.")
         info = _gauge("model_info", "A served model.", "name", "fingerprint", "device", "backend", "precision")
         stale = _gauge("model_stale", "1 while a model's folder cannot be loaded, and its old weights serve.")
+        seated, unseated = self._models.engine.count_jobs()
         for name, model in self._models.by_name.items():
-            seated, unseated = model.engine.count_jobs(model.monitor)
             backend = model.backend
-            running.add_metric([name], seated)
-            waiting.add_metric([name], unseated)
+            running.add_metric([name], seated[model.monitor])
+            waiting.add_metric([name], unseated[model.monitor])
             cache_usage.add_metric([name], model.cache_usage)
             info.add_metric([name, name, model.fingerprint, backend.device, backend.name, backend.precision], 1)
             stale.add_metric([name], name in self._models.stale)

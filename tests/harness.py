@@ -16,7 +16,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from typer.testing import CliRunner
 
 from letterpress.model.config import Architecture
-from letterpress.model.storage.folder import Model, write_model
+from letterpress.model.storage.folder import write_model
+from letterpress.model.storage.model import Model
 from letterpress.model.tokenizers.letters import LetterTokenizer
 from letterpress.service import cli
 from letterpress.service.app import Service

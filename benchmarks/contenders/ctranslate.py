@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.load import fastest, repeat
 from benchmarks.workloads import Timer, Workload, prompts
 from letterpress.model.hardware import usable_cores
-from letterpress.model.storage.folder import Model
+from letterpress.model.storage.model import Model
 
 PRECISIONS = ("float32", "int8")
 

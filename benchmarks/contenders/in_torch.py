@@ -10,7 +10,7 @@ import torch
 from benchmarks.load import repeat
 from benchmarks.workloads import Timer, Workload, prompts
 from letterpress.model.gpt import GPT
-from letterpress.model.storage.folder import Model
+from letterpress.model.storage.model import Model
 
 TOKENS_TIMED_PAST_THE_WINDOW = 10
 

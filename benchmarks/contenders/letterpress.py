@@ -11,7 +11,7 @@ import numpy as np
 import letterpress
 from benchmarks.load import over_http, repeat, server
 from benchmarks.workloads import TYPING_CANDIDATES, Timer, Workload, prompt_texts
-from letterpress.model.storage.folder import Model
+from letterpress.model.storage.model import Model
 
 COMPLETION_TOKENS = '"completion_tokens":(%d+)'
 

@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.load import Running, fastest, over_http, server, wrk
 from benchmarks.workloads import TYPING_CANDIDATES, Measurement, Timer, Workload, keystrokes, prompts
 from letterpress.model.hardware import usable_cores
-from letterpress.model.storage.folder import Model
+from letterpress.model.storage.model import Model
 
 NAMES = {
     "token_table": "token_embd",

@@ -14,7 +14,7 @@ from letterpress.model.config import Architecture, BackendChoice, Device, Precis
 from letterpress.model.errors import LetterpressError
 from letterpress.model.hardware import choose_device, prepare
 from letterpress.model.native.pages import trim_heap
-from letterpress.model.storage.folder import Model
+from letterpress.model.storage.model import Model
 
 CHECKED_TOKENS = 24
 FLOAT32_TOLERANCE = 1e-4  # of the largest logit, or absolute where logits are under 1
@@ -42,16 +42,20 @@ class Launcher:
         self._cache_folder, self._reference = cache_folder, Reference()
 
     def __enter__(self) -> Self:
-        if self._kind != "torch":
-            self._reference.prepare()
         return self
 
     def __exit__(self, *error: object) -> None:
         self._reference.close()
         trim_heap()
 
+    def prepare(self) -> None:
+        """Have the checking process start up while the first model is read."""
+        if self._kind != "torch":
+            self._reference.prepare()
+
     def start(self, model: Model, slots: int) -> Backend:
         """A LetterpressError concerns this model alone."""
+        self.prepare()
         load_machine_code(self._cache_folder, make_room=self._reference.close)
         shape = model.architecture
         tokens = [(7 * index + 1) % shape.vocabulary_size for index in range(min(CHECKED_TOKENS, shape.window))]

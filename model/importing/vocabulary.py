@@ -100,7 +100,7 @@ def _from_list(tokens: list[str], size: int) -> Iterator[Tokenizer]:
     # In a list of lines, id 0 starts and ends each. Whatever the owner called it, we call it a newline.
     letters = tokens[1:] if len(tokens) == size else tokens
     if len(letters) == size - 1 and are_letters(letters) and "\n" not in letters:
-        yield LetterTokenizer(["\n", *letters], start=0, end=0)
+        yield LetterTokenizer.of_lines(["\n", *letters])
 
 
 def _from_definition(definition: dict[str, Any]) -> Tokenizer:
@@ -127,6 +127,6 @@ def _from_corpus(corpus: list[Path], size: int, clean: str) -> Iterator[Reading]
         if len(letters) == size:
             yield Reading(LetterTokenizer(letters), text, "the corpus", is_guess=True)
         if len(letters_of_lines) == size - 1:
-            yield Reading(LetterTokenizer(["\n", *letters_of_lines], start=0, end=0), text, "the corpus", is_guess=True)
+            yield Reading(LetterTokenizer.of_lines(["\n", *letters_of_lines]), text, "the corpus", is_guess=True)
         if len(words) == size and not are_letters(words):
             yield Reading(from_definition(word_definition(words), None, []), text, "the corpus", is_guess=True)

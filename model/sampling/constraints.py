@@ -19,7 +19,7 @@ from letterpress.model.sampling.patterns.protocol import (
     NEVER,
     Answer,
     Order,
-    Refusal,
+    PatternError,
 )
 from letterpress.model.sampling.table import TABLE_STATE, StateTable, TokenTrie
 from letterpress.model.tokenizers.base import Tokenizer
@@ -46,7 +46,7 @@ class TableMaker:
         self.anything = self._table(transitions, distances=[NEVER, 0], is_last=[False, False], start=FREE)
 
     def make(self, constraints: Constraints) -> StateTable:
-        """Waits for another process, without the GIL, for up to a second. Raises a `Refusal`."""
+        """Waits for another process, without the GIL, for up to a second. Raises a `PatternError`."""
         if constraints == Constraints():
             return self.anything
         pieces = self._basic_pieces
@@ -94,10 +94,10 @@ def _ask(order: Order) -> Answer:
     process = subprocess.run(command, input=pickle.dumps(order), capture_output=True, env=environment, process_group=0)
     was_ended = -process.returncode in (signal.SIGPROF, signal.SIGABRT, signal.SIGKILL)
     if was_ended or b"PanicException" in process.stderr:  # that is how outlines-core passes a MemoryError on
-        raise Refusal(f"is too large: it needs over {CPU_SECONDS} s or {MEMORY_BYTES >> 20} MB to compile")
+        raise PatternError(f"is too large: it needs over {CPU_SECONDS} s or {MEMORY_BYTES >> 20} MB to compile")
     if process.returncode:
         raise RuntimeError(f"compiling a pattern failed: {process.stderr.decode(errors='replace')}")
     reply = pickle.loads(process.stdout)
-    if isinstance(reply, Refusal):
+    if isinstance(reply, PatternError):
         raise reply
     return reply

@@ -110,7 +110,7 @@ def weigh(logits: np.ndarray, temperature: float, top_k: int, top_p: float, min_
 
 
 @compiled
-def rank(weights: np.ndarray, tokens: np.ndarray) -> int:
+def order_by_weight(weights: np.ndarray, tokens: np.ndarray) -> int:
     """Fill `tokens` with those that have a weight, the heaviest first and equal ones in order. Returns their count."""
     count = 0
     for token in range(len(tokens)):

@@ -10,7 +10,7 @@ from letterpress.model.native.addresses import span_of
 from letterpress.model.native.compiler import entry
 from letterpress.model.native.vectors import LANES
 from letterpress.model.sampling import distribution
-from letterpress.model.sampling.distribution import log_softmax, rank
+from letterpress.model.sampling.distribution import log_softmax, order_by_weight
 from letterpress.model.sampling.generator import seed_generator
 from letterpress.model.sampling.step import SEEN, STATE, draw_token
 from letterpress.model.sampling.table import StateTable
@@ -152,7 +152,7 @@ def _draw(
 ) -> tuple[int, int]:
     """The token, and the count of candidates."""
     token, total = draw_token(memory[0], logits, len(candidates), weights)
-    count = rank(weights, candidates)
+    count = order_by_weight(weights, candidates)
     for place in range(count):
         probabilities[place] = weights[candidates[place]] / total
     return token, count

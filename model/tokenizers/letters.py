@@ -28,6 +28,12 @@ class LetterTokenizer(Tokenizer):
         self._alphabet = Alphabet(plain)
         self._check_start_and_ends()
 
+    @classmethod
+    def of_lines(cls, letters: Sequence[str]) -> "LetterTokenizer":
+        """The newline among the letters starts and ends each sample."""
+        newline = letters.index("\n")
+        return cls(letters, start=newline, end=newline)
+
     @property
     def reads_lines(self) -> bool:
         return self.start is not None and self.letters[self.start] == "\n"

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from letterpress.model.errors import LetterpressError
-from letterpress.model.training.tables import WHOLE_LINES, cells_of, refuse_table
+from letterpress.model.training.spreadsheets import WHOLE_LINES, cells_of, refuse_table
 
 # No-break spaces become plain ones. Soft hyphens, zero-width spaces and stray BOMs go.
 UNSEEN_LETTERS = str.maketrans("\u00a0\u202f", "  ", "\u00ad\u200b\u2060\ufeff")

@@ -1,5 +1,6 @@
 """How well a model predicts a text."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -13,6 +14,8 @@ from letterpress.model.training.rows import PADDING, Rows, inputs_and_targets, t
 
 NATS_OF_AN_OVERFLOW = 100
 
+Forward = Callable[[GPT, Tensor], Tensor]  # tokens -> logits
+
 
 class Loss(NamedTuple):
     nats_per_letter: float
@@ -20,13 +23,13 @@ class Loss(NamedTuple):
 
 
 @torch.no_grad()
-def token_losses(gpt: GPT, padded: Tensor) -> Tensor:
-    """The nats of each of padded[:, 1:], and NaN for padding."""
+def token_losses(gpt: GPT, padded: Tensor, forward: Forward = GPT.forward, most_tokens: int | None = None) -> Tensor:
+    """The nats of each of padded[:, 1:], and NaN for padding. A pass reads up to `most_tokens`."""
     losses = []
-    for batch in padded.split(max(1, tokens_per_pass(gpt.shape) // (padded.shape[1] - 1))):
+    for batch in padded.split(max(1, (most_tokens or tokens_per_pass(gpt.shape)) // (padded.shape[1] - 1))):
         inputs, targets = inputs_and_targets(batch, gpt.head.weight.device)
-        nats = functional.cross_entropy(gpt(inputs).flatten(0, 1), targets.flatten(), reduction="none")
-        losses.append(nats.view(targets.shape).nan_to_num(NATS_OF_AN_OVERFLOW).cpu().double())
+        nats = functional.cross_entropy(forward(gpt, inputs).flatten(0, 1), targets.flatten(), reduction="none")
+        losses.append(nats.view(targets.shape).nan_to_num(NATS_OF_AN_OVERFLOW, NATS_OF_AN_OVERFLOW).cpu().double())
     return torch.cat(losses).masked_fill(padded[:, 1:] == PADDING, torch.nan)
 
 

@@ -71,6 +71,7 @@ class Recipe:
 
 
 SHAPE_OPTIONS = {field.name for field in dataclasses.fields(Architecture)}
+OPTIONS = SHAPE_OPTIONS | {field.name for field in dataclasses.fields(Recipe)} - {"architecture"}
 
 
 def make_recipe(text: str, vocabulary_size: int, preset: Preset | None, chosen: Options) -> Recipe:

@@ -27,7 +27,7 @@ def untrained(text: str, recipe: Recipe) -> Model:
         elif name.endswith("bias"):
             nn.init.zeros_(parameter)
     letters = sorted(set(text))
-    tokenizer = _line_tokenizer(letters) if recipe.lines else LetterTokenizer(letters)
+    tokenizer = LetterTokenizer.of_lines(letters) if recipe.lines else LetterTokenizer(letters)
     known_lines = KnownLines.of(text.split("\n")) if recipe.lines else None
     return Model(recipe.architecture, tokenizer, gpt.tensors(), known_lines=known_lines)
 
@@ -37,7 +37,7 @@ def tokenizer_for(text: str, source: Model, lines: bool) -> Tokenizer:
     tokenizer, parameters = source.tokenizer, source.architecture.parameters
     if tokenizer.letters is not None:
         letters = tokenizer.letters + sorted(set(text).difference(tokenizer.letters))
-        return _line_tokenizer(letters) if lines else LetterTokenizer(letters, tokenizer.start, tokenizer.end)
+        return LetterTokenizer.of_lines(letters) if lines else LetterTokenizer(letters, tokenizer.start, tokenizer.end)
     if parameters > MOST_SUBWORD_PARAMETERS:
         raise LetterpressError(
             f"{source.name} is a {tokenizer.unit} model of {parameters:,} parameters, and --from takes one of at most "
@@ -73,8 +73,3 @@ def _grown_tensors(source: Model, shape: Architecture, random: np.random.Generat
         new = random.normal(old.mean(axis=0), old.std(axis=0), (rows - len(old), *columns))
         tensors[name] = np.concatenate([old, new], dtype=np.float32)
     return tensors
-
-
-def _line_tokenizer(letters: list[str]) -> LetterTokenizer:
-    newline = letters.index("\n")
-    return LetterTokenizer(letters, start=newline, end=newline)

@@ -12,7 +12,7 @@ from typer import Option
 
 from letterpress.model.config import Activation, Device, Positions
 from letterpress.model.errors import LetterpressError
-from letterpress.model.training.recipe import Keep, Preset
+from letterpress.model.training.recipe import OPTIONS, Keep, Preset
 from letterpress.service.settings import Settings
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ Column = Annotated[
 
 
 def train(
+    context: typer.Context,
     corpus: Texts,
     out: Annotated[Path, Option(help="The model folder to write.")],
     source: Annotated[
@@ -72,28 +73,8 @@ def train(
     from letterpress.model.training.planning import Arguments, resume_run, start_run
     from letterpress.model.training.run_folder import curve_in
 
-    options = {
-        "source": source,
-        "teachers": tuple(teachers) if teachers else None,
-        "lines": True if lines or column is not None else None,
-        "steps": steps,
-        "blocks": blocks,
-        "heads": heads,
-        "width": width,
-        "window": window,
-        "activation": activation,
-        "positions": positions,
-        "tied": tied,
-        "batch": batch,
-        "rate": rate,
-        "weight_decay": weight_decay,
-        "dropout": dropout,
-        "noise": noise,
-        "double_spaces": double_spaces,
-        "keep": keep,
-        "seed": seed,
-    }
-    chosen = {name: value for name, value in options.items() if value is not None}
+    flags = context.params | {"teachers": tuple(teachers or ()) or None, "lines": lines or column is not None or None}
+    chosen = {name: value for name, value in flags.items() if name in OPTIONS and value is not None}
     command = shlex.join(["letterpress", *sys.argv[1:]])
     arguments = Arguments(corpus, column, out, preset, chosen, command, open_model)
     machine = _machine(device, threads)

@@ -111,6 +111,7 @@ class Models:
         return Launcher(settings.backend, settings.device, settings.precision, self._threads, settings.cache_dir)
 
     def _load(self, source: Source, launcher: Launcher, beside: list[Loaded]) -> Loaded:
+        launcher.prepare()
         model = open_model(source.location)
         if twin := next((each for each in beside if each.model.name == model.name), None):
             raise LetterpressError(

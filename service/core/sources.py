@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from letterpress.model.locating import folder_named
 from letterpress.model.storage.folder import CONFIG, WEIGHTS
 
 
@@ -18,8 +19,8 @@ def find_sources(given: Sequence[str], serving: Collection[str | None] = ()) -> 
     """A folder of model folders stands for each of them. One that is `serving` counts even if it is empty now."""
     sources: list[Source] = []
     for name in given:
-        inner = _model_folders_in(_folder(name), serving)
-        sources += [Source(location, _stamp(_folder(location))) for location in inner or [name]]
+        inner = _model_folders_in(folder_named(name), serving)
+        sources += [Source(location, _stamp(folder_named(location))) for location in inner or [name]]
     return sources or [Source(None, None)]
 
 
@@ -31,10 +32,6 @@ def _model_folders_in(folder: Path, serving: Collection[str | None]) -> list[str
     except OSError:
         return []  # reading it as a model will say what is wrong
     return [str(path) for path in visible if _holds_a_model(path) or str(path) in serving]
-
-
-def _folder(name: str) -> Path:
-    return Path(os.path.expanduser(name))  # noqa: PTH111 (Path's own raises for an unknown user)
 
 
 def _holds_a_model(folder: Path) -> bool:

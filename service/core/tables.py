@@ -4,19 +4,18 @@ import hashlib
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
 import numpy as np
 
 from letterpress.model.sampling.constraints import Constraints, TableMaker
-from letterpress.model.sampling.patterns.protocol import Refusal
+from letterpress.model.sampling.patterns.protocol import PatternError
 from letterpress.model.sampling.table import StateTable
 from letterpress.model.tokenizers.base import Tokenizer
 from letterpress.service.core.memory import MIB, RequestMemory, Reservation
 from letterpress.service.core.typed_text import forms_of
-from letterpress.service.engine.handle import Caller, Outcome
+from letterpress.service.engine.handle import Caller
 from letterpress.service.errors import InvalidRequest, Overloaded, TooMuchWork
 
 CACHE_SHARE = 0.25  # of the memory for requests
@@ -91,25 +90,17 @@ class Tables:
             return table
         field = _field_to_blame(constraints)
         caller.reserve(WAITING_BYTES, "raise the limit")
-        try:  # an earlier request in the queue may have made the same table
-            table = await self._on_the_side(caller, lambda: self._cache.get(key) or self._make(constraints))
-        except Refusal as refusal:
-            raise InvalidRequest(f"{field} {refusal}", field) from None
+        # Not `caller.offload`, whose threads slow patterns would take from long prompts.
+        # An earlier request in the queue may make the same table.
+        making = self._cache.threads.submit(lambda: self._cache.get(key) or self._make(constraints))
+        try:
+            table = await caller.outcome_of(making)
+        except PatternError as error:
+            raise InvalidRequest(f"{field} {error}", field) from None
         return self._cache.keep(key, table, field)
 
     def _make(self, constraints: Constraints) -> StateTable:
         return self.maker.make(constraints._replace(banned=tuple(sorted(forms_of(constraints.banned)))))
-
-    async def _on_the_side(self, caller: Caller, work: Callable[[], Outcome]) -> Outcome:
-        """Not `caller.offload`, whose threads slow patterns would take from long prompts."""
-        future = self._cache.threads.submit(work)
-        future.add_done_callback(lambda _: caller.wake())
-        try:
-            while not future.done():
-                await caller.wait()
-            return future.result()
-        finally:
-            future.cancel()
 
 
 def _field_to_blame(constraints: Constraints) -> str:

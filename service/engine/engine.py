@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 
 from letterpress.model.backends.base import Backend
@@ -77,11 +77,11 @@ class Engine:
             finally:
                 self._lock.release()
 
-    def count_jobs(self, monitor: Monitor) -> tuple[int, int]:
-        """How many of a model's requests hold a slot, and how many do not."""
+    def count_jobs(self) -> tuple[Counter[Monitor], Counter[Monitor]]:
+        """By each model's monitor: the requests that hold a slot, and those that do not."""
         with self._lock:
-            seated = [bool(job.slots) for job in self.admission.jobs if job.queue.monitor is monitor]
-        return sum(seated), len(seated) - sum(seated)
+            running = Counter([job.queue.monitor for job in self.admission.jobs if job.slots])
+            return running, Counter([job.queue.monitor for job in self.admission.jobs if not job.slots])
 
     def stop(self) -> None:
         """End the remaining jobs with an error, and the threads."""

@@ -44,11 +44,7 @@ class Output:
 
     def take(self, final: bool) -> str:
         """The new text that is sure to stay. It never ends inside a character."""
-        sure = (
-            self._pending
-            if final or not self._held_back
-            else self._pending[: max(0, len(self._pending) - self._held_back)]
-        )
+        sure = self._pending if final else self._pending[: max(0, len(self._pending) - self._held_back)]
         text, used = codecs.utf_8_decode(sure, "replace", final)
         self._pending = self._pending[used:]
         self._search_from = max(0, self._search_from - used)

@@ -106,7 +106,7 @@ class LoopCaller(Caller):
         await self._side.turns[chore].take()
 
     async def offload(self, work: Callable[[], Outcome]) -> Outcome:
-        return await self._loop.run_in_executor(self._side.side_threads, work)
+        return await self.outcome_of(self._side.side_threads.submit(work))
 
     def reserve(self, size: int, remedy: str) -> None:
         if size <= self._prepaid:

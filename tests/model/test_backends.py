@@ -16,7 +16,8 @@ from letterpress.model.backends.cpu import packing
 from letterpress.model.backends.startup import Launcher
 from letterpress.model.config import CHOICES
 from letterpress.model.sampling.sampler import Sampler, Sampling
-from letterpress.model.storage.folder import Model, read_model, write_model
+from letterpress.model.storage.folder import read_model, write_model
+from letterpress.model.storage.model import Model
 from letterpress.service.settings import Settings
 from tests.harness import ROOT, SHAKESPEARE, STORY, random_model
 from tests.oracle import Oracle

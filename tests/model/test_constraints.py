@@ -20,7 +20,7 @@ from letterpress.model.sampling.distribution import token_mask
 from letterpress.model.sampling.patterns.__main__ import answer
 from letterpress.model.sampling.patterns.json_schema import schema_to_pattern
 from letterpress.model.sampling.patterns.numbers import bounded_number
-from letterpress.model.sampling.patterns.protocol import Refusal
+from letterpress.model.sampling.patterns.protocol import PatternError
 from letterpress.model.sampling.sampler import Sampler, Sampling, draw_one
 from letterpress.model.storage.folder import read_model
 from tests.harness import random_model
@@ -94,7 +94,7 @@ def test_a_table_accepts_what_fullmatch_does(pattern, banned):
     expected = [text for text in TEXTS if re.fullmatch(pattern, text) and not any(each in text for each in banned)]
     try:
         table = make(LETTERS, pattern=pattern, banned=banned)
-    except Refusal:
+    except PatternError:
         assert expected in ([], [""])
     else:
         assert [text for text in TEXTS if accepts(table, text)] == expected
@@ -108,7 +108,7 @@ def test_a_table_accepts_what_fullmatch_does(pattern, banned):
 def test_a_sample_matches_or_can_still_be_finished(backend, tokenizer, pattern, banned):
     try:
         table = make(tokenizer, pattern=pattern, banned=banned)
-    except Refusal:
+    except PatternError:
         assume(False)
     for seed in range(8):
         utf8, result = write(backend, tokenizer, table, seed)
@@ -172,7 +172,7 @@ def test_healing_covers_the_prompts_end_with_one_token(backend):
     ],
 )
 def test_the_process_refuses_by_cause(rules, cause):
-    with pytest.raises(Refusal, match=cause):
+    with pytest.raises(PatternError, match=cause):
         TableMaker(LETTERS).make(Constraints(**rules))
 
 
@@ -235,7 +235,7 @@ def test_a_random_model_writes_valid_json_in_time(byte_backend, schema):
     ],
 )
 def test_a_keyword_is_kept_or_refused_by_name(schema, cause):
-    with pytest.raises(Refusal, match=cause):
+    with pytest.raises(PatternError, match=cause):
         make(BYTES, schema=json.dumps(schema))
 
 
@@ -255,8 +255,8 @@ NONSENSE = st.recursive(
 def test_a_nonsensical_schema_gives_a_pattern_or_one_line(schema):
     try:
         pattern = schema_to_pattern(json.dumps(schema), string.printable)
-    except Refusal as refusal:
-        assert len(str(refusal).encode().splitlines()) == 1
+    except PatternError as error:
+        assert len(str(error).encode().splitlines()) == 1
     else:
         assert re.compile(pattern).fullmatch("") is None
 

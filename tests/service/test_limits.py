@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -105,6 +106,16 @@ def test_a_stalled_reader_holds_no_slot_and_is_dropped(odd_folder):
         assert client.metric("cache_usage_ratio") == 0
         client.generate(max_tokens=5)
         wait_until(lambda: client.metric("requests_total", route="/v1/chat/completions"))
+
+
+def test_a_connection_outlives_the_keep_alive_time_only_while_it_is_used(odd_folder):
+    with serving(odd_folder, keep_alive=1) as client, client.raw() as connection:
+        for _ in range(6):
+            connection.sendall(b"POST /next-letter HTTP/1.1\r\ncontent-length: 2\r\n\r\n{}")
+            reply = connection.recv(1 << 16)
+            assert reply.startswith(b"HTTP/1.1 200") and reply.endswith(b"}}")  # the head and the body come together
+            time.sleep(0.3)
+        assert connection.recv(1) == b""
 
 
 def test_the_api_key(odd_folder):

@@ -62,14 +62,13 @@ def assemble(
 
 
 def _check_alike(blocks: list[BlockLayers]) -> None:
-    first = blocks[0]
+    def optional_layers(block: BlockLayers) -> tuple[bool, int]:
+        return block.attention_output is not None, len(block.mlp_inputs)
+
     for block in blocks:
-        if bool(block.attention_output) != bool(first.attention_output) or len(block.mlp_inputs) != len(
-            first.mlp_inputs
-        ):
-            raise NotServed(
-                "a block has other layers than the first", [*filter(None, [block.attention_output]), *block.mlp_inputs]
-            )
+        if optional_layers(block) != optional_layers(blocks[0]):
+            layers = [*filter(None, [block.attention_output]), *block.mlp_inputs]
+            raise NotServed("a block has other layers than the first", layers)
 
 
 def _tensor(layers: dict[str, Layer], name: str, shape: tuple[int, ...]) -> np.ndarray:
@@ -111,11 +110,8 @@ def _sinusoids(window: int, width: int, settings: Settings) -> np.ndarray:
 
 def _block_layers(parts: Parts, block: BlockLayers, settings: Settings) -> dict[str, Layer]:
     name, weight, bias = block.projections
-    if (
-        parts.key_width <= 0
-        or parts.query_width % parts.key_width
-        or len(weight) != parts.query_width + 2 * parts.key_width
-    ):
+    query_width, key_width = parts.query_width, parts.key_width
+    if key_width <= 0 or query_width % key_width or len(weight) != query_width + 2 * key_width:
         raise Misfit(block.projections)
     weight, bias = _our_rows(weight, parts, settings), None if bias is None else _our_rows(bias, parts, settings)
     attention_norm, mlp_norm = block.norms if settings.attention_norm == "first" else block.norms[::-1]

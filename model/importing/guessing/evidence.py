@@ -1,11 +1,9 @@
 """The loss on the corpus, as evidence about settings."""
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from letterpress.model.errors import LetterpressError
 from letterpress.model.gpt import GPT
@@ -13,6 +11,7 @@ from letterpress.model.importing.guessing.assembling import Impossible, assemble
 from letterpress.model.importing.guessing.settings import Settings
 from letterpress.model.importing.recognising.parts import Parts
 from letterpress.model.importing.vocabulary import Reading
+from letterpress.model.training.evaluation import Forward, token_losses
 from letterpress.model.training.rows import PADDING, Rows, inputs_and_targets, tokens_per_pass
 
 # A trial reads the first of these samples. Only options that are still close go on to the next.
@@ -23,8 +22,6 @@ FEWEST_LETTERS, MOST_LETTERS_READ = 20, 2_000_000
 HELD_BACK = 0.2
 SMALL_LEAD, CLEAR_LEAD, WHOLE_TEXT_LEAD = 0.002, 0.01, 0.025  # nats a token
 STANDARD_ERRORS = 3.5
-
-Forward = Callable[[GPT, Tensor], Tensor]  # tokens -> logits
 
 
 class Evidence:
@@ -54,7 +51,7 @@ class Evidence:
         return range(len(SAMPLE_TOKENS))
 
     def pairs(self, sample: int) -> tuple[Tensor, Tensor]:
-        """Each token that is predicted in a sample, in the order of its losses, and the token before it."""
+        """The token before each one that a sample predicts, and that one, in the order of its losses."""
         inputs, targets = inputs_and_targets(self._rows[: self._row_counts[sample]], torch.device("cpu"))
         return inputs[targets != PADDING], targets[targets != PADDING]
 
@@ -84,15 +81,9 @@ class Evidence:
             return True
         return is_ahead(self.losses(one, sample), self.losses(other, sample), lead)
 
-    @torch.no_grad()
     def _row_losses(self, settings: Settings, rows: Tensor, forward: Forward) -> Tensor:
         gpt = GPT.from_tensors(*assemble(self._parts, settings, len(self.reading.tokenizer.pieces), self._window))
-        losses = []
-        for batch in rows.split(max(1, tokens_per_pass(gpt.shape) // (4 * rows.shape[1]))):
-            inputs, targets = inputs_and_targets(batch, torch.device("cpu"))
-            nats = functional.cross_entropy(forward(gpt, inputs).flatten(0, 1), targets.flatten(), reduction="none")
-            losses.append(nats.view(targets.shape).nan_to_num(100, posinf=100))
-        return torch.cat(losses)
+        return token_losses(gpt, rows, forward, most_tokens=tokens_per_pass(gpt.shape) // 4)
 
 
 def is_ahead(losses: Tensor, others: Tensor, lead: float) -> bool:

@@ -1,6 +1,5 @@
 """A model's files, from a folder or from the hub."""
 
-import json
 from abc import ABC, abstractmethod
 from functools import partial
 from http import HTTPStatus
@@ -8,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from letterpress.model.errors import LetterpressError
-from letterpress.model.importing.reading.checkpoint import check_is_real, read_checkpoint
+from letterpress.model.importing.reading.checkpoint import read_checkpoint
+from letterpress.model.importing.reading.files import read_json
 from letterpress.model.storage.tensors import LazyTensors
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
@@ -24,7 +24,10 @@ class ModelFiles(ABC):
     def json(self, file: str) -> dict[str, Any]:
         """Empty if the model has no such file."""
         path = self.find(file)
-        return {} if path is None else read_json(path)
+        content = {} if path is None else read_json(path)
+        if not isinstance(content, dict):
+            raise LetterpressError(f"{path} is damaged; copy or download it again")
+        return content
 
     def tensors(self) -> LazyTensors:
         shards = [read_checkpoint(path).tensors for path in self._weight_files()]
@@ -43,14 +46,6 @@ class ModelFiles(ABC):
         if path is None:
             raise LetterpressError(f"its index names {file}, which is missing")
         return path
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    check_is_real(path)
-    try:
-        return {**json.loads(path.read_bytes())}
-    except (ValueError, TypeError):
-        raise LetterpressError(f"{path} is damaged; copy or download it again") from None
 
 
 class FolderFiles(ModelFiles):

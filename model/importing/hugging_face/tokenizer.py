@@ -63,9 +63,8 @@ def _add_tokens(library: Any, files: ModelFiles, options: dict[str, Any], named:
         token: {"content": content, "special": content in special, "normalized": content not in special}
         for content, token in files.json("added_tokens.json").items()
     }
-    entries = [listed[token] for token in sorted(listed, key=int)] + [
-        {"content": name, "special": True} for name in special
-    ]
+    entries = [listed[token] for token in sorted(listed, key=int)]
+    entries += [{"content": name, "special": True} for name in special]
     present = {token.content for token in library.get_added_tokens_decoder().values()}
     for entry in entries:
         if entry["content"] not in present:

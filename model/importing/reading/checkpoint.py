@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from letterpress.model.errors import LetterpressError
+from letterpress.model.importing.reading.files import check_is_real
 from letterpress.model.importing.reading.pickles import STORAGE_TYPES, StandIn, StoredTensor, is_pickle, load_pickle
 from letterpress.model.storage.tensors import LazyTensors, SafetensorsFile
 
@@ -48,21 +49,6 @@ def read_checkpoint(path: Path) -> Checkpoint:
     return Checkpoint(
         LazyTensors({name: partial(_read, name, state[name]) for name in _tensor_names(state)}), records, note
     )
-
-
-def check_is_real(path: Path) -> bytes:
-    """Refuse the things that failed downloads leave behind. Returns the file's first bytes."""
-    with path.open("rb") as file:
-        head = file.read(64)
-    if head.startswith(b"version https://git-lfs"):
-        raise LetterpressError(
-            f"{path} is a Git LFS pointer, not the file itself; run `git lfs pull` in its repository"
-        )
-    if head.lstrip().lower().startswith((b"<!doctype", b"<html")):
-        raise LetterpressError(f"{path} is a web page; download the raw file")
-    if not head:
-        raise LetterpressError(f"{path} is empty; copy or download it again")
-    return head
 
 
 def records_in(content: Any, depth: int = DEEPEST) -> Records:

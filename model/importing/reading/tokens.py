@@ -1,41 +1,27 @@
 """A vocabulary in any of the forms that people keep one in."""
 
-import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from letterpress.model.errors import LetterpressError
-from letterpress.model.importing.reading.checkpoint import Records, check_is_real, records_in
+from letterpress.model.importing.reading.checkpoint import Records, records_in
+from letterpress.model.importing.reading.files import check_is_real, read_json
 from letterpress.model.importing.reading.pickles import is_pickle, load_pickle
 from letterpress.model.tokenizers.subwords import byte_level_definition
 from letterpress.model.training.corpus import read_text
 
 Tokens = list[str] | dict[str, Any]  # in the order of their ids, or the content of a tokenizer.json
 NO_TOKEN = ""  # stands at id 0 where a map leaves that to a start token, as makemore's does
-HINTS = (
-    "itos",
-    "stoi",
-    "char",
-    "vocab",
-    "letters",
-    "idx",
-    "encod",
-    "decod",
-    "c2i",
-    "i2c",
-    "to_i",
-    "word",
-    "2id",
-    "id2",
-)
+HINTS = re.compile("itos|stoi|char|vocab|letters|idx|encod|decod|c2i|i2c|to_i|word|2id|id2")  # in a vocabulary's name
 
 
 def read_vocabulary(path: Path) -> Tokens:
     if check_is_real(path).startswith(b"PK\3\4") or is_pickle(path.read_bytes()):
         content = load_pickle(path)
     elif path.suffix.lower() == ".json":
-        content = _read_json(path)
+        content = read_json(path)
     else:
         return sorted(set(read_text([path])))
     if isinstance(content, dict) and isinstance(content.get("model"), dict):
@@ -50,16 +36,9 @@ def read_vocabulary(path: Path) -> Tokens:
     return tokens
 
 
-def _read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise LetterpressError(f"{path} is not JSON ({error})") from None
-
-
 def recorded_tokens(records: Records) -> list[str] | None:
     """A map says each token's id outright, so it wins over a list."""
-    named = [value for key, value in records if any(hint in key for hint in HINTS)]
+    named = [value for key, value in records if HINTS.search(key)]
     plausible = [value for value in named if not isinstance(value, str) or len(set(value)) == len(value) > 16]
     return next(filter(None, map(tokens_of, sorted(plausible, key=lambda value: not isinstance(value, dict)))), None)
 

@@ -1,4 +1,4 @@
-"""Reads one pickled `Order`, and writes its `Answer` or a `Refusal`. Past its limits, the system ends it."""
+"""Reads one pickled `Order`, and writes its `Answer` or a `PatternError`. Past its limits, the system ends it."""
 
 import contextlib
 import gc
@@ -11,7 +11,7 @@ from array import array
 from letterpress.model.sampling.patterns import automata
 from letterpress.model.sampling.patterns.columns import Columns
 from letterpress.model.sampling.patterns.json_schema import schema_to_pattern
-from letterpress.model.sampling.patterns.protocol import CPU_SECONDS, MEMORY_BYTES, NEVER, Answer, Order, Refusal
+from letterpress.model.sampling.patterns.protocol import CPU_SECONDS, MEMORY_BYTES, NEVER, Answer, Order, PatternError
 from letterpress.model.sampling.patterns.regex import MARKER, Translator, alphabet_of
 
 MOST_NAMED = 8  # lacking letters in one message
@@ -34,7 +34,7 @@ def answer(order: Order) -> Answer:
 
     distances, is_last = automata.distances_to_finish(automaton, {columns.spell(piece) for piece in order.pieces})
     if distances[automaton.start] == NEVER or is_last[automaton.start]:
-        raise Refusal(_why_nothing_can_be_written(order, translator.lacking))
+        raise PatternError(_why_nothing_can_be_written(order, translator.lacking))
     transitions = b"".join([array("H", row) for row in automaton.transitions])
     return Answer(automaton.start, transitions, columns.of_byte, distances, is_last)
 
@@ -56,13 +56,13 @@ def _limit_this_process() -> None:
 def main() -> None:
     _limit_this_process()
     gc.disable()  # it would only walk the tables again and again
-    reply: Answer | Refusal
+    reply: Answer | PatternError
     try:
         reply = answer(pickle.load(sys.stdin.buffer))
-    except Refusal as refusal:
-        reply = refusal
+    except PatternError as error:
+        reply = error
     except RecursionError:
-        reply = Refusal("is nested too deeply")
+        reply = PatternError("is nested too deeply")
     except MemoryError:
         signal.raise_signal(signal.SIGABRT)  # as outlines-core does
     pickle.dump(reply, sys.stdout.buffer)

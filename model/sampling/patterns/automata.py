@@ -10,7 +10,7 @@ from typing import NamedTuple
 from outlines_core import Index, Vocabulary
 
 from letterpress.model.sampling.patterns.columns import Columns
-from letterpress.model.sampling.patterns.protocol import DEAD, FREE, MOST_STATES, NEVER, Refusal
+from letterpress.model.sampling.patterns.protocol import DEAD, FREE, MOST_STATES, NEVER, PatternError
 from letterpress.model.sampling.patterns.regex import MARKER
 
 
@@ -39,7 +39,7 @@ def matching(regex: str | None, columns: Columns) -> Automaton:
     try:
         index = Index(f"{MARKER}(?:{regex}){MARKER}", Vocabulary(end, tokens))
     except ValueError:  # the syntax is ours, so it is one of the library's limits
-        raise Refusal("is too large, or nested too deeply") from None
+        raise PatternError("is too large, or nested too deeply") from None
 
     moves = index.get_transitions()
     _check_size(len(moves))
@@ -174,4 +174,4 @@ def _successors(automaton: Automaton, pieces: set[bytes]) -> dict[int, set[int]]
 
 def _check_size(states: int) -> None:
     if states > MOST_STATES:
-        raise Refusal(f"is too large: it needs over {MOST_STATES:,} states")
+        raise PatternError(f"is too large: it needs over {MOST_STATES:,} states")

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from outlines_core.json_schema import build_regex_from_schema
 
 from letterpress.model.sampling.patterns.numbers import BOUNDS, bounded_number
-from letterpress.model.sampling.patterns.protocol import Refusal
+from letterpress.model.sampling.patterns.protocol import PatternError
 from letterpress.model.sampling.patterns.regex import MARKER, Translator, lengths_of
 
 Schema = dict[str, Any]
@@ -46,11 +46,11 @@ def schema_to_pattern(text: str, alphabet: str) -> str:
     try:
         schema = rewriter.rewrite(root, references=())
         if schema is None:
-            raise Refusal("has a schema that no JSON in this model's letters satisfies")
+            raise PatternError("has a schema that no JSON in this model's letters satisfies")
         pattern = build_regex_from_schema(json.dumps(schema))
         return re.sub(f'"{MARKER}([0-9]+)"', lambda place: rewriter.patterns[int(place[1])], pattern)
     except (ValueError, TypeError, AttributeError, LookupError, ArithmeticError) as error:
-        raise Refusal(f"has a malformed schema: {error}") from None
+        raise PatternError(f"has a malformed schema: {error}") from None
 
 
 class _Rewriter:
@@ -68,7 +68,7 @@ class _Rewriter:
             raise TypeError(f"{schema!r} is not an object")
         for keyword in UNSUPPORTED:
             if schema.get(keyword, False) is not False:
-                raise Refusal(f"has a schema with {keyword}, which is not supported")
+                raise PatternError(f"has a schema with {keyword}, which is not supported")
 
         if "$ref" in schema:
             reference = schema["$ref"]
@@ -97,7 +97,7 @@ class _Rewriter:
         except LookupError:
             schema = None
         if schema is None or document != "#":
-            raise Refusal(f"has a schema with the $ref {reference!r}, which is not inside it")
+            raise PatternError(f"has a schema with the $ref {reference!r}, which is not inside it")
         return schema
 
     def _of_type(self, kind: str, schema: Schema, references: tuple[str, ...]) -> Schema | None:
@@ -136,7 +136,7 @@ class _Rewriter:
         if "prefixItems" in schema:
             items = [self.rewrite(each, references) for each in schema["prefixItems"]]
             if not least <= len(items) <= most:
-                raise Refusal("has a schema with more or fewer items than its prefixItems, which is not supported")
+                raise PatternError("has a schema with more or fewer items than its prefixItems, which is not supported")
             return None if None in items else {"type": "array", "prefixItems": items}
         item = self.rewrite(schema.get("items", True), references)
         if least > most or item is None:
@@ -149,17 +149,17 @@ class _Rewriter:
         if not rules.keys() & {"pattern", "format"}:
             return {"type": "string"} | rules if least <= most else None
         if "format" in rules and rules["format"] not in FORMATS:
-            raise Refusal(f"has a string of the format {rules['format']!r}; there are {', '.join(FORMATS)}")
+            raise PatternError(f"has a string of the format {rules['format']!r}; there are {', '.join(FORMATS)}")
         pattern = rules["pattern"] if "pattern" in rules else FORMATS[rules["format"]]
         try:
             inside = self._inside_strings.translate(f"(?a){pattern}")  # in JSON Schema, \d and \w are ASCII
-        except Refusal as refusal:
-            raise Refusal(f"has a string whose pattern {refusal}") from None
+        except PatternError as error:
+            raise PatternError(f"has a string whose pattern {error}") from None
         if inside is None:
             return None
         shortest, longest = lengths_of(inside)
         if shortest < least or longest > most or rules.keys() >= {"pattern", "format"}:
-            raise Refusal(f"has a string with {' and '.join(rules)} together, which is not supported")
+            raise PatternError(f"has a string with {' and '.join(rules)} together, which is not supported")
         return self._placeholder(f'"{inside}"')
 
     def _literal(self, value: Any) -> Schema | None:
@@ -193,7 +193,7 @@ def _merged(schema: Schema, keyword: str, *parts: Schema | bool) -> Schema | boo
             return False
         for name, value in () if part is True else part.items():
             if merged.setdefault(name, value) != value and name not in ANNOTATIONS:
-                raise Refusal(f"has a schema that gives {name} twice, through {keyword}, which is not supported")
+                raise PatternError(f"has a schema that gives {name} twice, through {keyword}, which is not supported")
     return merged
 
 

@@ -14,7 +14,7 @@ DEAD, FREE = 0, 1  # two states of every automaton: nothing may follow, and anyt
 NEVER = 2**31 - 1  # the distance from a state that cannot finish
 
 
-class Refusal(LetterpressError):
+class PatternError(LetterpressError):
     """The cause, worded to follow the name of a request's field."""
 
     def __init__(self, cause: str) -> None:

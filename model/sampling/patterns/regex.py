@@ -11,7 +11,7 @@ from itertools import starmap
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
-from letterpress.model.sampling.patterns.protocol import Refusal
+from letterpress.model.sampling.patterns.protocol import PatternError
 
 MARKER = "\U0010ffff"  # a noncharacter, in no alphabet
 
@@ -54,7 +54,7 @@ class Translator:
         try:
             tree = _parser.parse(pattern)
         except (re.error, OverflowError, ValueError) as error:
-            raise Refusal(f"is not a valid regular expression: {error}") from None
+            raise PatternError(f"is not a valid regular expression: {error}") from None
         return self._sequence(tree, tree.state.flags, first=True, last=True)
 
     def _sequence(self, nodes: Any, flags: int, first: bool, last: bool) -> str | None:
@@ -93,13 +93,13 @@ class Translator:
                 return f"(?:{body}){{{least},{'' if most == _parser.MAXREPEAT else most}}}"
             case "AT":
                 if "BOUNDARY" in value.name:
-                    raise Refusal(r"has \b or \B, which is not supported")
+                    raise PatternError(r"has \b or \B, which is not supported")
                 if not (first if "BEGINNING" in value.name else last):
-                    raise Refusal("has ^ or $ away from its ends, which is not supported")
+                    raise PatternError("has ^ or $ away from its ends, which is not supported")
                 return ""
             case "FAILURE":
                 return None
-        raise Refusal(f"has {UNSUPPORTED.get(kind, kind)}, which is not supported")
+        raise PatternError(f"has {UNSUPPORTED.get(kind, kind)}, which is not supported")
 
     def _class(self, items: list[tuple[Any, Any]], flags: int) -> str | None:
         source, highest = "", MARKER if flags & re.IGNORECASE else ""
