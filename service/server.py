@@ -22,7 +22,7 @@ from letterpress.service.http.lobby import Lobby
 from letterpress.service.logs import configure_logs
 from letterpress.service.settings import Settings
 
-GIL_TURN = 0.0002  # seconds; Python's 5 ms would leave a core idle between bursts
+GIL_TURN = 0.001  # seconds; Python's 5 ms would leave a core idle between bursts
 GC_THRESHOLDS = (20_000, 20, 50)  # requests make many objects and few cycles, and a collection stalls them all
 BACKLOG = 4096
 log = logging.getLogger(__name__)
