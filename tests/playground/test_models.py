@@ -52,6 +52,17 @@ def test_a_list_follows_a_pattern_and_holds_only_new_names(user, names):
     assert samples(user) == written
 
 
+def test_samples_that_run_on_under_a_pattern_are_explained(user, names):
+    note = user.page.locator("#samples-note")
+    user.open(names.url)
+    user.page.get_by_label("Pattern").fill("[aemn]*(man){12}")
+    user.write()
+    expect(note).to_contain_text("20 samples ran on")
+    user.page.get_by_label("Pattern").fill("[aemn]{2,5}man")
+    user.write()
+    expect(note).to_be_empty()
+
+
 def test_every_token_of_an_emoji_is_visible(user, subwords):
     text = "a 🙏 sword 👩\u200d🚀"
     user.open(subwords.url, text)
