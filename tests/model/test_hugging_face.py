@@ -153,7 +153,7 @@ def test_what_is_not_served_is_refused_by_name(change, message):
 
 
 class Hub(BaseHTTPRequestHandler):
-    """It has owner/model, at the revision v1 only, and owner/gated."""
+    """It has owner/model, at the revision v1 only, and owner/gated. For mirror/model, a 404 gives no reason."""
 
     def do_HEAD(self):
         _, owner, model, _, revision, name = self.path.split("/")
@@ -165,7 +165,7 @@ class Hub(BaseHTTPRequestHandler):
             status, code = 404, "EntryNotFound" if revision == "v1" else "RevisionNotFound"
         self.send_response(status)
         headers = {
-            "X-Error-Code": code,
+            "X-Error-Code": None if owner == "mirror" else code,
             "X-Repo-Commit": "c" * 40,
             "ETag": hashlib.sha1(content).hexdigest(),
             "Content-Length": len(content),
@@ -201,6 +201,7 @@ def test_the_hubs_models_load_without_torch_and_its_failures_are_named():
     Path("mine").mkdir()
     expected = {
         "owner/model@v1": open_model(str(FOLDER)).fingerprint,
+        "mirror/model@v1": open_model(str(FOLDER)).fingerprint,
         "owner/model@v2": "no branch, tag or commit named v2",
         "owner/gated": "accept its terms",
         "models/typo": "no folder of that name here, and no public model",

@@ -80,11 +80,13 @@ class HubFiles(ModelFiles):
     def _means_absent(self, error: Exception) -> bool:
         import huggingface_hub as hub
 
-        if isinstance(error, hub.errors.LocalEntryNotFoundError):
-            # The hub is out of reach. Weights are fetched last, so if they are here, all else that exists is too.
-            names = [name for file in WEIGHT_FILES for name in (file, f"{file}.index.json")]
-            return any(isinstance(self._cached(name), str) for name in names)
-        return isinstance(error, hub.errors.HfHubHTTPError) and error.response.status_code == HTTPStatus.NOT_FOUND
+        for each in (error, error.__cause__):  # a mirror's bare 404 comes wrapped, as if the hub were out of reach
+            if isinstance(each, hub.errors.HfHubHTTPError) and each.response.status_code == HTTPStatus.NOT_FOUND:
+                return True
+        # With the hub out of reach: weights are fetched last, so if they are here, all else that exists is too.
+        names = [name for file in WEIGHT_FILES for name in (file, f"{file}.index.json")]
+        has_weights = any(isinstance(self._cached(name), str) for name in names)
+        return isinstance(error, hub.errors.LocalEntryNotFoundError) and has_weights
 
     def _cached(self, file: str) -> object:
         """Its path, or None if the cache knows nothing of it, or a mark if it knows that there is no such file."""
