@@ -14,6 +14,7 @@ from letterpress.service.engine.job import Job, ModelQueue
 from letterpress.service.engine.sequence import TokenSequence
 
 BRIEF = 1 / 16  # of a burst, which is about what HTTP and Python take for any request
+MOST_BRIEF_POSITIONS = 48  # in a tiny model, attention and sampling outweigh the products that size a burst
 
 Chore = Literal["parsing", "reading", "planning", "replying"]
 Outcome = TypeVar("Outcome")
@@ -70,7 +71,8 @@ class JobHandle:
     def __init__(self, engine: Engine, queue: ModelQueue, caller: Caller, positions: int, remedy: str) -> None:
         self._engine, self.caller = engine, caller
         self._job = Job(queue, caller.wake)
-        self._job.is_mostly_python = caller.serves_others and positions < BRIEF * queue.backend.burst_positions
+        is_brief = positions < min(BRIEF * queue.backend.burst_positions, MOST_BRIEF_POSITIONS)
+        self._job.is_mostly_python = caller.serves_others and is_brief
         engine.admit(self._job, positions, remedy)
 
     def __enter__(self) -> "JobHandle":
