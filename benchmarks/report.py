@@ -68,7 +68,7 @@ def chart(rows: list[Comparison], path: Path) -> None:
     axes, places = figure.add_subplot(), np.arange(len(rows))
     for offset, (precision, colour) in zip((-0.2, 0.2), COLOURS.items(), strict=True):
         bars = axes.barh(places + offset, [row.ratio(precision) for row in rows], 0.4, color=colour, label=precision)
-        axes.bar_label(bars, fmt="%.1fx", padding=3, fontsize=9)
+        axes.bar_label(bars, fmt="%.1fx", padding=3, fontsize=9, backgroundcolor="white", zorder=0.5)
     axes.axvline(1, color="#333333", linewidth=1, label="the best peer", zorder=0)
     axes.set_yticks(places, [row.workload.name for row in rows])
     axes.set(xticks=[], ylim=(len(rows) - 0.5, -0.5))
