@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
+import safetensors.torch
+import torch
 
 from letterpress.model.errors import LetterpressError
 from letterpress.model.gpt import GPT
@@ -18,6 +20,7 @@ from letterpress.model.locating import open_model
 from letterpress.model.storage.folder import read_model, write_model
 from letterpress.model.storage.known_lines import KnownLines
 from letterpress.model.storage.model import Defaults
+from letterpress.model.storage.tensors import SafetensorsFile
 from letterpress.model.training.recipe import make_recipe
 from tests.harness import LETTERS, SHAKESPEARE, STORY, random_model
 from tests.oracle import Oracle
@@ -82,6 +85,30 @@ def test_weights_are_read_one_at_a_time():
         assert tracemalloc.get_traced_memory()[1] < 3 * largest < (folder / "model.safetensors").stat().st_size / 5
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_an_open_file_is_not_mapped_into_memory(odd_folder):
+    model = read_model(shutil.copytree(odd_folder, Path("out")))
+    assert model.tensors["head.bias"].any()
+    assert str(Path("out").resolve()) not in Path("/proc/self/maps").read_text()
+
+
+def test_bfloat16_is_read_without_torch():
+    stored = torch.linspace(-3e38, 7, 12).reshape(3, 4).bfloat16()
+    safetensors.torch.save_file({"weight": stored}, "half.safetensors")
+    script = (
+        "import sys; from letterpress.model.storage.tensors import SafetensorsFile;"
+        "read = SafetensorsFile('half.safetensors').tensors['weight']; print(read.dtype, read.tolist());"
+        "assert 'torch' not in sys.modules"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == f"float32 {stored.tolist()}\n"
+
+
+def test_a_type_that_numpy_lacks_is_named():
+    safetensors.torch.save_file({"weight": torch.ones(3).to(torch.float8_e4m3fn)}, "small.safetensors")
+    with pytest.raises(LetterpressError, match="weight in small.safetensors is F8_E4M3; save plain floats"):
+        SafetensorsFile(Path("small.safetensors")).tensors["weight"]
 
 
 def test_an_open_model_outlives_a_replacement_and_notices_an_overwrite(odd_folder):

@@ -19,7 +19,7 @@ from typing import IO, Any
 import numpy as np
 
 from letterpress.model.errors import LetterpressError
-from letterpress.model.storage.tensors import from_bfloat16
+from letterpress.model.storage.tensors import load_bfloat16
 
 OLD_TORCH_MAGIC = 0x1950A86A20F9469CFC6C
 STORAGE_TYPES = {
@@ -83,7 +83,9 @@ class StoredTensor:
             raise ValueError(f"it claims the absurd shape {self.shape}")
         strides = [stride * dtype.itemsize for stride in self.strides]
         tensor = np.ndarray(self.shape, dtype, content, self.offset * dtype.itemsize, strides).copy()
-        return from_bfloat16(tensor) if self.storage.kind == "torch.BFloat16Storage" else tensor
+        if self.storage.kind == "torch.BFloat16Storage":
+            return tensor.view(load_bfloat16()).astype(np.float32)
+        return tensor
 
 
 def is_pickle(content: bytes) -> bool:
