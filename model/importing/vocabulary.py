@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from letterpress.model.errors import LetterpressError
 from letterpress.model.importing.hugging_face.convert import MOST_PADDING
-from letterpress.model.importing.hugging_face.files import HubFiles
+from letterpress.model.importing.hugging_face.files import FolderFiles
 from letterpress.model.importing.hugging_face.tokenizer import read_tokenizer
 from letterpress.model.importing.reading.checkpoint import Records
 from letterpress.model.importing.reading.tokens import NO_TOKEN, Tokens, read_vocabulary, recorded_tokens, tokens_of
@@ -43,7 +43,7 @@ def readings(size: int, records: Records, corpus: list[Path], vocab: Path | None
 
     found = [*_from_files(beside, size, text), *_from_corpus(corpus, size, text)]
     if not found and size in GPT2_SIZES:
-        return [Reading(read_tokenizer(HubFiles(GPT2), size), text, "GPT-2")]
+        return [Reading(_gpt2_tokenizer(size), text, "GPT-2")]
     if not found and corpus:
         raise LetterpressError(
             f"the corpus has {len(set(text)):,} distinct letters, but the model has {size:,}; {VOCABULARY_ADVICE}"
@@ -108,6 +108,12 @@ def _from_definition(definition: dict[str, Any]) -> Tokenizer:
     start, end = wrapping_tokens(library)
     end = library.token_to_id(END_OF_TEXT) if end is None else end
     return from_definition(json.loads(library.to_str()), start, [] if end is None else [end])
+
+
+def _gpt2_tokenizer(size: int) -> Tokenizer:
+    from letterpress.model.importing.hugging_face.hub import HubModel  # other vocabularies need no HTTP client
+
+    return read_tokenizer(FolderFiles(HubModel(GPT2, with_weights=False).folder()), size)
 
 
 def _from_files(folder: Path, size: int, text: str) -> Iterator[Reading]:

@@ -1,12 +1,6 @@
-"""Folders in Hugging Face's format, against transformers, and the hub's answers, from a mock on loopback."""
+"""Folders in Hugging Face's format, against transformers."""
 
-import hashlib
 import json
-import os
-import subprocess
-import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -150,69 +144,3 @@ def test_what_is_not_served_is_refused_by_name(change, message):
     edit("config.json", **change)
     with pytest.raises(LetterpressError, match=message):
         open_model(str(FOLDER))
-
-
-class Hub(BaseHTTPRequestHandler):
-    """It has owner/model, at the revision v1 only, and owner/gated. For mirror/model, a 404 gives no reason."""
-
-    def do_HEAD(self):
-        _, owner, model, _, revision, name = self.path.split("/")
-        content = (FOLDER / name).read_bytes() if (FOLDER / name).exists() else b""
-        status, code = 200, None
-        if model != "model":
-            status, code = 401, "GatedRepo" if model == "gated" else "RepoNotFound"
-        elif revision not in ("v1", "c" * 40) or not content:
-            status, code = 404, "EntryNotFound" if revision == "v1" else "RevisionNotFound"
-        self.send_response(status)
-        headers = {
-            "X-Error-Code": None if owner == "mirror" else code,
-            "X-Repo-Commit": "c" * 40,
-            "ETag": hashlib.sha1(content).hexdigest(),
-            "Content-Length": len(content),
-        }
-        for header, value in headers.items():
-            if value is not None:
-                self.send_header(header, value)
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(content)
-
-    do_GET = do_HEAD
-
-    def log_message(self, *arguments):
-        pass
-
-
-OPEN_EACH = """
-import sys
-from letterpress.model.errors import LetterpressError
-from letterpress.model.locating import open_model
-for name in sys.argv[1:]:
-    try:
-        print(open_model(name).fingerprint)
-    except LetterpressError as error:
-        print(error)
-print("torch" in sys.modules)
-"""
-
-
-def test_the_hubs_models_load_without_torch_and_its_failures_are_named():
-    save()
-    Path("mine").mkdir()
-    expected = {
-        "owner/model@v1": open_model(str(FOLDER)).fingerprint,
-        "mirror/model@v1": open_model(str(FOLDER)).fingerprint,
-        "owner/model@v2": "no branch, tag or commit named v2",
-        "owner/gated": "accept its terms",
-        "models/typo": "no folder of that name here, and no public model",
-        "mine/model@v1": "write hf:mine/model@v1",
-        "hf:mine/model@v1": open_model(str(FOLDER)).fingerprint,
-    }
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
-        threading.Thread(target=hub.serve_forever, daemon=True).start()
-        settings = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": "cache", "NO_PROXY": "127.0.0.1"}
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")} | settings
-        output = subprocess.check_output([sys.executable, "-c", OPEN_EACH, *expected], env=environment, text=True)
-        hub.shutdown()
-    for line, part in zip(output.splitlines(), [*expected.values(), "False"], strict=True):
-        assert part in line

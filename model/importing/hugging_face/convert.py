@@ -11,7 +11,7 @@ import numpy as np
 from letterpress.model.config import Architecture
 from letterpress.model.errors import LetterpressError
 from letterpress.model.importing.hugging_face.architectures import Translation, translate
-from letterpress.model.importing.hugging_face.files import ModelFiles
+from letterpress.model.importing.hugging_face.files import FolderFiles
 from letterpress.model.importing.hugging_face.tokenizer import read_tokenizer
 from letterpress.model.storage.folder import cause_of
 from letterpress.model.storage.model import Defaults, Model
@@ -22,14 +22,14 @@ MOST_PADDING = 1024  # rows of the token table beyond the tokenizer's
 CONSTANTS = re.compile(r"\.(attn\.bias|attn\.masked_bias|inv_freq)$")  # old checkpoints keep what the config implies
 
 
-def read_hugging_face(files: ModelFiles, window: int | None = None) -> Model:
+def read_hugging_face(files: FolderFiles, window: int | None = None) -> Model:
     try:
         return _convert(files, window)
     except Exception as error:  # files that are damaged, or half copied, can fail in any way
         raise LetterpressError(f"cannot read the model {files.name}: {cause_of(error)}") from error
 
 
-def _convert(files: ModelFiles, window: int | None) -> Model:
+def _convert(files: FolderFiles, window: int | None) -> Model:
     config = files.json("config.json")
     if not config:
         raise LetterpressError("it has no config.json")
@@ -60,7 +60,7 @@ def _convert(files: ModelFiles, window: int | None) -> Model:
     )
 
 
-def _end_tokens(files: ModelFiles, config: dict[str, Any], translation: Translation) -> list[int]:
+def _end_tokens(files: FolderFiles, config: dict[str, Any], translation: Translation) -> list[int]:
     ends = files.json("generation_config.json").get("eos_token_id")
     if ends is None:
         ends = config.get("eos_token_id", translation.default_end)

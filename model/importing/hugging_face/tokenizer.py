@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from letterpress.model.errors import LetterpressError
-from letterpress.model.importing.hugging_face.files import ModelFiles
+from letterpress.model.importing.hugging_face.files import FolderFiles
 from letterpress.model.tokenizers.chat import ChatTemplate
 from letterpress.model.tokenizers.subwords import (
     END_OF_TEXT,
@@ -20,7 +20,7 @@ NAMED_TOKENS = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token",
 ADDED_TOKEN_OPTIONS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
-def read_tokenizer(files: ModelFiles, table_rows: int, ends: Sequence[int] = ()) -> SubwordTokenizer:
+def read_tokenizer(files: FolderFiles, table_rows: int, ends: Sequence[int] = ()) -> SubwordTokenizer:
     """`ends` are those that the model's config names. Without a usable one, the tokenizer's own ends a text."""
     options = files.json("tokenizer_config.json")
     if "added_tokens_decoder" not in options:  # older folders keep the names apart
@@ -46,14 +46,14 @@ def read_tokenizer(files: ModelFiles, table_rows: int, ends: Sequence[int] = ())
     return from_definition(definition, start, list(dict.fromkeys(usable)), _chat_template(files, options, named))
 
 
-def _from_merges(files: ModelFiles) -> dict[str, Any]:
+def _from_merges(files: FolderFiles) -> dict[str, Any]:
     vocabulary, merges = files.find("vocab.json"), files.find("merges.txt")
     if not vocabulary or not merges:
         raise LetterpressError("it has no tokenizer.json; save one there with tokenizer.save_pretrained")
     return byte_level_definition(vocabulary, merges)
 
 
-def _add_tokens(library: Any, files: ModelFiles, options: dict[str, Any], named: dict[str, str]) -> None:
+def _add_tokens(library: Any, files: FolderFiles, options: dict[str, Any], named: dict[str, str]) -> None:
     """Those that the other files list and the tokenizer lacks. They are matched whole, wherever they stand."""
     from tokenizers import AddedToken
 
@@ -77,7 +77,7 @@ def _content(token: str | dict[str, Any]) -> str:
     return token if isinstance(token, str) else token["content"]
 
 
-def _chat_template(files: ModelFiles, options: dict[str, Any], named: dict[str, str]) -> ChatTemplate | None:
+def _chat_template(files: FolderFiles, options: dict[str, Any], named: dict[str, str]) -> ChatTemplate | None:
     file = files.find("chat_template.jinja")
     source = file.read_text(encoding="utf-8") if file else options.get("chat_template")
     if isinstance(source, list):
