@@ -7,6 +7,7 @@ import numpy as np
 
 from letterpress.model.native.compiler import compiled, entry, inlined
 from letterpress.model.native.vectors import LANES, lane_sum, load
+from letterpress.model.sampling.rounding import rounded
 
 WORDS, TWIST_OFFSET = 624, 397
 GENERATOR = np.dtype([("words", "u4", WORDS), ("used", "i8")], align=True)
@@ -56,7 +57,7 @@ def pick(weights: np.ndarray, total: float, draw: float) -> int:
 
 
 @compiled
-def draw_multinomial(generator: Generator, weights: np.ndarray, width: int) -> int:
+def draw_multinomial(generator: Generator, weights: np.ndarray, width: int, dropped_bits: int) -> int:
     """As torch.multinomial over `width` probabilities, of which those past `weights` are zero.
 
     It is a race. Each token in turn takes two words for an exponential number, and the greatest weight / number wins.
@@ -69,7 +70,8 @@ def draw_multinomial(generator: Generator, weights: np.ndarray, width: int) -> i
         if _count_contenders(words, entrants, best):
             for index in range(len(entrants)):
                 if _may_beat(words[2 * index], entrants[index], best):
-                    score = entrants[index] / _exponential(words[2 * index], words[2 * index + 1])
+                    number = rounded(_exponential(words[2 * index], words[2 * index + 1]), dropped_bits)
+                    score = rounded(entrants[index] / number, dropped_bits)
                     if score > best:
                         winner, best = first + index, score
         generator.used += 2 * count
@@ -90,7 +92,7 @@ def _count_contenders(words: np.ndarray, weights: np.ndarray, best: np.float32) 
 def _may_beat(high_word: np.uint32, weight: np.float32, best: np.float32) -> Any:
     """The exponential number is never below its uniform one, so most tokens lose without a logarithm."""
     high = np.int32(_temper(high_word) & ((1 << HIGH_BITS) - 1))
-    return weight > best * (np.float32(high) * np.float32(0.999 / (1 << HIGH_BITS)))  # with room for rounding
+    return weight > best * (np.float32(high) * np.float32(0.98 / (1 << HIGH_BITS)))  # with room for rounding
 
 
 @inlined

@@ -12,6 +12,7 @@ from letterpress.model.native.vectors import LANES
 from letterpress.model.sampling import distribution
 from letterpress.model.sampling.distribution import log_softmax, order_by_weight
 from letterpress.model.sampling.generator import seed_generator
+from letterpress.model.sampling.rounding import DROPPED_BITS
 from letterpress.model.sampling.step import SEEN, STATE, draw_token
 from letterpress.model.sampling.table import StateTable
 
@@ -27,6 +28,7 @@ class Sampling(NamedTuple):
     end_tokens: tuple[int, ...] = ()  # writing one ends the sample
     sampler: SamplerName = "cumulative"
     logits_width: int = 0  # of the owner's model, if it had padding ids: torch.multinomial draws for those too
+    logits_type: str = "float32"  # of the owner's model: torch.multinomial rounds to it
     min_p: float = 0.0
     min_tokens: int = 0  # before an end token may be written
     repetition_penalty: float = 1.0
@@ -61,6 +63,7 @@ class Sampler:
         if sampling.sampler == "multinomial":
             state["multinomial"] = True
             state["logits_width"] = sampling.logits_width
+            state["dropped_bits"] = DROPPED_BITS[sampling.logits_type]
         if sampling.mask is not None:
             self._attach("mask", sampling.mask, highest_token=len(sampling.mask) - LANES)
         if sampling.end_tokens:

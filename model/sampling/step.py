@@ -8,7 +8,10 @@ from letterpress.model.native.addresses import SPAN, array_in
 from letterpress.model.native.compiler import compiled, inlined
 from letterpress.model.sampling.distribution import LARGEST, add_mask, mask_padding, weigh
 from letterpress.model.sampling.generator import GENERATOR, draw_cumulative, draw_multinomial
+from letterpress.model.sampling.rounding import divide_and_round
 from letterpress.model.sampling.table import CURSOR_FIELDS, constrains, fill_mask, follow
+
+MIN_ROUNDED_TEMPERATURE = 1e-20  # beyond this and its inverse, the quotients would leave float32's range
 
 # The settings are `Sampling`'s.
 STATE = np.dtype(
@@ -22,6 +25,7 @@ STATE = np.dtype(
         ("min_tokens", "i8"),
         ("multinomial", "?"),
         ("logits_width", "i8"),
+        ("dropped_bits", "i8"),  # by the float type in which torch.multinomial would draw
         ("repetition_penalty", "f4"),
         ("frequency_penalty", "f4"),
         ("presence_penalty", "f4"),
@@ -54,9 +58,10 @@ def draw_token(state: State, logits: np.ndarray, vocabulary_size: int, weights: 
         fill_mask(state, end_tokens, state.close_by - state.written, weights)
         add_mask(logits, weights)
 
-    total = weigh(logits, state.temperature, state.top_k, state.top_p, state.min_p, weights)
+    total = _weigh(state, logits, weights)
     if state.multinomial:
-        return draw_multinomial(state.generator, weights, max(state.logits_width, vocabulary_size)), total
+        width = max(state.logits_width, vocabulary_size)
+        return draw_multinomial(state.generator, weights, width, state.dropped_bits), total
     return draw_cumulative(state.generator, weights, total), total
 
 
@@ -70,6 +75,16 @@ def note_token(state: State, token: int) -> bool:
     if state.seen.length:
         _count(state, token)
     return constrains(state) and follow(state, token)
+
+
+@inlined
+def _weigh(state: State, logits: np.ndarray, weights: np.ndarray) -> float:
+    """A 16-bit model's loop rounds twice: after it divides by the temperature, and after the softmax."""
+    is_rounded = state.dropped_bits and MIN_ROUNDED_TEMPERATURE < state.temperature < 1 / MIN_ROUNDED_TEMPERATURE
+    if is_rounded:
+        divide_and_round(logits, state.temperature, state.dropped_bits)
+    total = weigh(logits, 1.0 if is_rounded else state.temperature, state.top_k, state.top_p, state.min_p, weights)
+    return divide_and_round(weights, total, state.dropped_bits) if is_rounded else total
 
 
 @inlined

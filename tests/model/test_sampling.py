@@ -105,6 +105,18 @@ def test_the_first_multinomial_draw_is_torchs(size, top_k):
         assert token == torch.multinomial(torch.from_numpy(probabilities).float(), 1, generator=generator)
 
 
+@pytest.mark.parametrize("logits_type", ["bfloat16", "float16"])
+@pytest.mark.parametrize(("size", "temperature", "draws"), [(65, 1.0, 1500), (65, 0.7, 1500), (5000, 1.3, 300)])
+def test_16_bit_logits_are_drawn_with_torchs_rounding(logits_type, size, temperature, draws):
+    sampling = Sampling(temperature, sampler="multinomial", logits_type=logits_type)
+    for seed in range(draws):
+        logits = torch.tensor(np.random.default_rng(seed).normal(3, 2, size)).to(getattr(torch, logits_type))
+        line = np.pad(logits.float().numpy(), (0, -size % 16))
+        generator = torch.Generator().manual_seed(seed)
+        expected = torch.multinomial((logits / temperature).softmax(-1), 1, generator=generator)
+        assert draw_one(line, size, sampling, seed).token == expected
+
+
 def test_a_long_text_uses_torchs_uniform_numbers(backend):
     result = write(backend, 700, seed=5)  # the generator makes 624 at a time
     uniforms = torch.rand(700, generator=torch.Generator().manual_seed(5)).tolist()
