@@ -44,4 +44,4 @@ def _line(name: str, text: str) -> list[str]:
 
 def _logprobs(backend: Backend, tokens: list[int]) -> np.ndarray:
     (result,) = backend.advance([Row(slot=0, tokens=tokens, cached=0, first_scored=0, keep_logits=True)])
-    return log_softmax(result.logits, backend.shape.vocabulary_size)
+    return log_softmax(result.logits, backend.vocabulary_size)

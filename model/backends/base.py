@@ -2,16 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from letterpress.model.config import Architecture, Precision
+from letterpress.model.config import Precision
 from letterpress.model.sampling.sampler import Sampler
 
-SMALLEST_BURST = 32  # positions
-BURST_MULTIPLY_ADDS = {"float32": 256_000_000, "int8": 512_000_000}  # a few milliseconds of one core
-PASS_OVERHEAD = 4  # reading the weights for a pass takes as long as this many positions' arithmetic
+# A token of a prompt whose logits are not needed; one whose logits are; a token that is generated.
+TokenKind = Literal["prefill", "score", "decode"]
 
 
 class Trace(NamedTuple):
@@ -22,7 +21,7 @@ class Trace(NamedTuple):
 
 
 class Row(NamedTuple):
-    """One text's part in a call: prefill `tokens`, then decode up to `steps` more.
+    """One sequence's part in a step: prefill `tokens`, then decode up to `steps` more.
 
     The window moves by `stride` wherever the text outgrows it, and the slot is then computed anew.
     """
@@ -43,37 +42,42 @@ class Result(NamedTuple):
     logits: np.ndarray | None  # [scored positions, padded vocabulary]
     ended: bool = False  # the sampler ended the text at the last of `tokens`
     overflowed: bool = False  # a position's logits were not finite, so the rest of this result means nothing
+    error: str | None = None  # why the model failed on this row alone; the rest then means nothing either
 
 
 class Backend(ABC):
+    """A backend with no KV cache needs only `advance` and `token_cost`.
+
+    Costs are counted in tokens. One token is the work of the model's blocks on one position, without attention.
+    """
+
     name: str
     device: str
-    workers: int = 1  # calls of `advance` that may run at once, on different slots
-    has_short_bursts: bool = False  # a few milliseconds at most
+    precision: Precision = "float32"
+    weight_bytes = 0
+    workers = 1  # calls of `advance` that may run at once, on different slots; a lone worker gets every thread
 
-    def __init__(self, shape: Architecture, slots: int, threads: int, precision: Precision = "float32") -> None:
-        self.shape, self.slots, self.threads, self.precision = shape, slots, threads, precision
-        self.weight_bytes = shape.parameters * np.dtype(precision).itemsize
-        attention = sum(shape.query_key_value_widths) + shape.attention_width
-        block = shape.width * (attention + (2 + shape.gated_mlp) * shape.mlp_width)
-        self.multiply_adds = shape.blocks * block  # of one position, without its logits
-        affordable = BURST_MULTIPLY_ADDS[precision] // self.multiply_adds
-        # What one thread does in a burst: so many positions, in so many passes over the weights.
-        self.burst_positions = min(max(affordable, SMALLEST_BURST), 2048)
-        self.burst_passes = min(max(affordable // PASS_OVERHEAD, 1), 256)
+    step_budget: float  # the tokens that one thread computes in a step, which should last a few milliseconds
+    pass_cost = 0.0  # of each further forward pass in a step, however many rows share it
+    min_token_seconds = 0.0  # what a token would take on a fast machine, until the engine has measured this one
+
+    def __init__(self, window: int, vocabulary_size: int, slots: int, threads: int) -> None:
+        self.window, self.vocabulary_size, self.slots, self.threads = window, vocabulary_size, slots, threads
 
     @abstractmethod
     def advance(self, rows: Sequence[Row], worker: int = 0, all_threads: bool = True) -> list[Result]:
         """Run the rows to their ends. `all_threads` says that no other worker is busy, so every thread may help."""
 
     @abstractmethod
-    def copy(self, source: int, target: int, count: int) -> None:
-        """Make slot `target` hold the first `count` positions of slot `source`."""
+    def token_cost(self, kind: TokenKind, context: float) -> float:
+        """The cost of a token that follows so many others in its window. It is above zero."""
 
-    @abstractmethod
     def kv_bytes(self, positions: int) -> int:
         """The memory that a slot takes once it has held so many positions."""
+        return 0
 
-    @abstractmethod
-    def clear(self, slot: int) -> None:
-        """Give that memory back."""
+    def copy(self, source: int, target: int, count: int) -> None:  # noqa: B027
+        """Make slot `target` hold the first `count` positions of slot `source`."""
+
+    def clear(self, slot: int) -> None:  # noqa: B027
+        """Give a slot's memory back."""

@@ -44,7 +44,11 @@ def _call_every_entry() -> None:
     shape = Architecture(vocabulary_size=1, window=1, blocks=1, heads=1, width=1)
     tensors = {name: np.zeros(size, np.float32) for name, size in shape.tensor_shapes().items()}
     KernelBackend(shape, tensors, slots=1, threads=1, precision="float32").advance([Row(0, [0], 0, 0)])
-    idle, batch, logits = passes.Packer(shape).pack([], slots=1), passes.Batch.holding(1), np.zeros((0, 0), np.float32)
+    idle, batch, logits = (
+        passes.Packer(shape.window, shape.vocabulary_size, slots=1).pack([]),
+        passes.Batch.holding(1),
+        np.zeros((0, 0), np.float32),
+    )
     passes.plan_pass(idle, batch)
     passes.conclude_pass(idle, batch, logits, logits.ravel(), 0, 1)
     sampler.warm_up()

@@ -13,7 +13,6 @@ import numpy as np
 from numba.extending import register_jitable
 
 from letterpress.model.backends.base import Result, Row, Trace
-from letterpress.model.config import Architecture
 from letterpress.model.native.addresses import record_at
 from letterpress.model.native.compiler import entry
 from letterpress.model.native.vectors import LANES, load, padded, store
@@ -29,13 +28,13 @@ class Progress(NamedTuple):
 
     slot: int
     stride: int
-    sampler: int  # the address of its state; 0 for a row that writes nothing
+    sampler: int  # the address of its state; 0 for a row that generates nothing
     tokens_offset: int  # token i is work.tokens[tokens_offset + i]
     logits_offset: int  # the logits after it go to work.logits[logits_offset + i]
     keep_logits: int
     given: int  # tokens at the start
     length: int  # tokens so far
-    end: int  # the row is finished when tokens[:end] are computed; the last one written is not
+    end: int  # the row is finished when tokens[:end] are computed; the last one generated is not
     computed: int  # the slot holds tokens[start:computed]
     next_scored: int
     start: int = 0  # of the window
@@ -72,17 +71,19 @@ class Batch(NamedTuple):
 class Packer:
     """Turns rows into `Work`, and finished work into results."""
 
-    def __init__(self, shape: Architecture) -> None:
-        self._window, self._vocabulary_size = shape.window, shape.vocabulary_size
+    def __init__(self, window: int, vocabulary_size: int, slots: int, blocks: int = 0, heads: int = 0) -> None:
+        """A backend that fills traces says how many blocks and heads they have."""
+        self._window, self._vocabulary_size, self._slots = window, vocabulary_size, slots
+        self._blocks, self._heads = blocks, heads
         self._no_trace = Trace(np.zeros((0, 0, 0, 0), np.float32), np.zeros((0, 0), np.float32))
-        self._known = frozenset(range(shape.vocabulary_size))
+        self._known = frozenset(range(vocabulary_size))
 
-    def pack(self, rows: Sequence[Row], slots: int) -> Work:
+    def pack(self, rows: Sequence[Row]) -> Work:
         """The rows must outlive the work, which points to their samplers."""
         tokens, progress, kept = array("i"), [], 0
         traced_row, trace = -1, self._no_trace
         for index, row in enumerate(rows):
-            if not self._is_in_range(row, slots):
+            if not self._is_in_range(row):
                 raise ValueError("a row is out of range")
             length = len(row.tokens)
             end = length + row.steps - 1 if row.steps else length
@@ -117,36 +118,46 @@ class Packer:
             trace=trace,
         )
 
-    def _is_in_range(self, row: Row, slots: int) -> bool:
+    def _is_in_range(self, row: Row) -> bool:
         """Compiled code does not check an index, so this does."""
         sampler = row.sampler
-        can_write = not row.steps or (
+        can_generate = not row.steps or (
             sampler is not None
             and 0 < row.steps <= sampler.tokens_left
             and sampler.highest_token < self._vocabulary_size
             and row.first_scored < len(row.tokens)
         )
         return (
-            can_write
-            and 0 <= row.slot < slots
+            can_generate
+            and 0 <= row.slot < self._slots
             and 0 <= row.cached <= row.first_scored <= len(row.tokens)
             and 1 <= row.stride <= self._window
             and self._known.issuperset(row.tokens)
+            and (row.trace is None or self._fits(row.trace, row))
+        )
+
+    def _fits(self, trace: Trace, row: Row) -> bool:
+        positions = trace.lengths.shape[-1]
+        return (
+            trace.attention.shape == (self._blocks, self._heads, positions, positions)
+            and trace.lengths.shape == (self._blocks + 1, positions)
+            and all(array.dtype == np.float32 and array.flags.c_contiguous for array in trace)
+            and len(row.tokens) + max(row.steps - 1, 0) <= positions
         )
 
     def results(self, rows: Sequence[Row], work: Work) -> list[Result]:
         numbers = work.rows.view(np.int64).reshape(-1, len(Progress._fields)).tolist()  # quicker than by field
         results = []
         for row, progress in zip(rows, map(Progress._make, numbers), strict=True):
-            written, logits = [], None
+            generated, logits = [], None
             if row.sampler and row.steps:
                 offset = progress.tokens_offset
-                written = work.tokens[offset + progress.given : offset + progress.length].tolist()
-                row.sampler.tokens_left -= len(written)
+                generated = work.tokens[offset + progress.given : offset + progress.length].tolist()
+                row.sampler.tokens_left -= len(generated)
             if row.keep_logits:
                 offset = progress.logits_offset
                 logits = work.logits[offset + row.first_scored : offset + progress.end]
-            results.append(Result(written, logits, ended=progress.ended != 0, overflowed=progress.overflowed != 0))
+            results.append(Result(generated, logits, ended=progress.ended != 0, overflowed=progress.overflowed != 0))
         return results
 
 
@@ -167,9 +178,9 @@ def plan_pass(work: Work, batch: Batch) -> int:
             stop = min(row.length, row.end, start + work.window, row.computed + room)
             room -= stop - row.computed
             for at in range(row.next_scored, stop) if scored else range(row.computed, min(row.next_scored, stop)):
-                place = batch.positions[count]
-                place.token, place.position = work.tokens[row.tokens_offset + at], at - start
-                place.slot, place.row = row.slot, index
+                item = batch.positions[count]
+                item.token, item.position = work.tokens[row.tokens_offset + at], at - start
+                item.slot, item.row = row.slot, index
                 count += 1
             if scored:
                 row.computed, row.next_scored = stop, max(row.next_scored, stop)
@@ -178,24 +189,24 @@ def plan_pass(work: Work, batch: Batch) -> int:
 
 
 @entry
-def conclude_pass(work: Work, batch: Batch, logits: np.ndarray, weights: np.ndarray, rank: int, members: int) -> None:
-    """Keep the logits that were asked for, and write each row's next token. Threads take turns by `rank`.
+def conclude_pass(work: Work, batch: Batch, logits: np.ndarray, weights: np.ndarray, rank: int, threads: int) -> None:
+    """Keep the logits that were asked for, and draw each row's next token. Threads take turns by `rank`.
 
-    `logits` has a line for each scored position of the batch, and is overwritten. `weights` is scratch, a line long.
+    `logits` is [the batch's scored positions, padded vocabulary], and is overwritten. `weights` is scratch space.
     """
     first = batch.bounds[0]
-    for line in range(rank, batch.bounds[1] - first, members):
-        place = batch.positions[first + line]
-        row = work.rows[place.row]
-        at = row.start + place.position
+    for index in range(rank, batch.bounds[1] - first, threads):
+        item = batch.positions[first + index]
+        row = work.rows[item.row]
+        at = row.start + item.position
         if row.keep_logits:
             for token in range(0, len(weights), LANES):
-                store(work.logits[row.logits_offset + at], token, load(logits[line], token))
-        if not are_finite(logits[line]):
+                store(work.logits[row.logits_offset + at], token, load(logits[index], token))
+        if not are_finite(logits[index]):
             row.overflowed = True
         elif row.sampler and at + 1 >= row.given:
             state = record_at(row.sampler, STATE)
-            token, _ = draw_token(state, logits[line], work.vocabulary_size, weights)
+            token, _ = draw_token(state, logits[index], work.vocabulary_size, weights)
             work.tokens[row.tokens_offset + at + 1] = token
             row.length = at + 2
             if note_token(state, token):

@@ -12,19 +12,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from letterpress.model.backends.base import Backend, Result, Row
+from letterpress.model.backends.base import Result, Row
 from letterpress.model.backends.passes import Batch, Packer, Work, conclude_pass, plan_pass
+from letterpress.model.backends.transformer import TransformerBackend
 from letterpress.model.config import Architecture
 from letterpress.model.gpt import GPT
 from letterpress.model.native.pages import give_back, untouched_zeros
 from letterpress.model.native.vectors import padded
 
 PASS_CAPACITY = 1024  # positions
-GPU_BURST = 32  # how many times a core's burst
+GPU_SPEED = 32  # how many times a core's
 GPU_CACHE_BYTES = 2 << 30  # a card's memory is taken at once, so a long window gets fewer slots there
 
 
-class TorchBackend(Backend):
+class TorchBackend(TransformerBackend):
     name = "torch"
 
     def __init__(
@@ -32,20 +33,23 @@ class TorchBackend(Backend):
     ) -> None:
         super().__init__(shape, slots, threads)
         self.device = device
-        self.burst_passes = max(1, self.burst_passes // 16)  # a pass costs far more in calls than in arithmetic
+        self.pass_cost *= 16  # a pass costs far more in calls than in arithmetic
         if device == "cuda":
-            self.burst_positions *= GPU_BURST
+            self.step_budget *= GPU_SPEED
+            self.pass_cost *= GPU_SPEED
+            self.min_token_seconds /= GPU_SPEED
             slot_bytes = 2 * 4 * shape.blocks * shape.kv_heads * shape.window * shape.head_size
-            self.slots = max(1, min(slots, GPU_CACHE_BYTES // slot_bytes))
+            self.slots = max(1, min(self.slots, GPU_CACHE_BYTES // slot_bytes))
         self._gpt = GPT.from_tensors(shape, tensors).to(device)
-        self._packer, self._batch = Packer(shape), Batch.holding(max(PASS_CAPACITY, shape.window))
+        self._packer = Packer(shape.window, shape.vocabulary_size, self.slots, shape.blocks, shape.heads)
+        self._batch = Batch.holding(max(PASS_CAPACITY, shape.window))
         size = (2, shape.blocks, self.slots + 1, shape.kv_heads, shape.window + 1, shape.head_size)
         self._keys, self._values = torch.from_numpy(untouched_zeros(*size)).to(device)
         self._sampler_space = np.zeros(padded(shape.vocabulary_size), np.float32)
 
     @torch.inference_mode()
     def advance(self, rows: Sequence[Row], worker: int = 0, all_threads: bool = True) -> list[Result]:
-        work = self._packer.pack(rows, self.slots)
+        work = self._packer.pack(rows)
         while plan_pass(work, self._batch):
             conclude_pass(work, self._batch, self._forward(work), self._sampler_space, 0, 1)
         return self._packer.results(rows, work)

@@ -27,8 +27,8 @@ class MemoryPlan(NamedTuple):
 
 def plan_memory(settings: CoreSettings, backends: Collection[Backend], loaded: int) -> MemoryPlan:
     """`loaded` is what the process takes with its models and no request."""
-    full_slot = max(backend.kv_bytes(backend.shape.window) for backend in backends)
-    all_slots = max(backend.slots * backend.kv_bytes(backend.shape.window) for backend in backends)
+    full_slot = max(backend.kv_bytes(backend.window) for backend in backends)
+    all_slots = max(backend.slots * backend.kv_bytes(backend.window) for backend in backends)
     if settings.cache_mb:
         kv_cache = settings.cache_mb * MIB
     elif settings.memory_mb:
@@ -47,7 +47,7 @@ def plan_memory(settings: CoreSettings, backends: Collection[Backend], loaded: i
             f"serving needs at least {needed:,.0f} MiB of memory, and the limit is {limit / MIB:,.0f}; "
             "raise --memory-mb or the container's limit"
         )
-    usual = USUAL_FOR_REQUESTS + MORE_FOR_EACH_TOKEN * max(backend.shape.vocabulary_size for backend in backends)
+    usual = USUAL_FOR_REQUESTS + MORE_FOR_EACH_TOKEN * max(backend.vocabulary_size for backend in backends)
     kv_cache = int(min(kv_cache, max(free - usual, free / 2, least_kv)))
     requests = free - kv_cache if settings.memory_mb else min(free - kv_cache, usual)
     return MemoryPlan(kv_cache, int(requests))

@@ -37,7 +37,7 @@ class Admission:
                 f"this request would take {seconds:,.3g} seconds or more, "
                 f"and the deadline is {self._deadline:g}; {remedy}"
             )
-        if self.jobs and positions > job.queue.backend.burst_positions:
+        if self.jobs and positions > int(job.queue.backend.step_budget):
             self._check_load(job.queue.pace.likely_seconds(positions))
         job.accepted_at, job.remaining = time.monotonic(), positions
         if self.jobs:

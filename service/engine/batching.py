@@ -19,7 +19,7 @@ class Batcher:
     def __init__(self, queue: ModelQueue, all_queues: Collection[ModelQueue], all_threads: bool) -> None:
         self._queue, self._all_queues, self._all_threads = queue, all_queues, all_threads
         self._threads = queue.backend.threads if all_threads else 1
-        self._room = queue.backend.burst_positions * self._threads  # positions
+        self._room = int(queue.backend.step_budget) * self._threads  # positions
         self._quota = self._quota_of_one_job()
         self._taken: dict[Job, int] = {}
         self._chosen: list[tuple[Job, TokenSequence, int]] = []  # with the positions of each one's first pass
@@ -37,7 +37,7 @@ class Batcher:
 
     def _quota_of_one_job(self) -> int:
         """Every member waits for the whole burst, so a heavy job must not stretch it far beyond a light one's needs."""
-        if self._queue.backend.has_short_bursts:
+        if self._queue.backend.step_budget > 4 * self._queue.backend.pass_cost:
             return self._room
         if len(self._queue.jobs) == 1:  # an arrival will wait for this burst, where logits double a position's cost
             (job,) = self._queue.jobs
@@ -110,7 +110,7 @@ class Batcher:
     def _members(self) -> list[Member]:
         """The room that first passes leave over goes to further steps."""
         backend, room, quota, members = self._queue.backend, self._room, self._quota, []
-        if backend.has_short_bursts and len(self._chosen) >= WELL_FILLED and room:
+        if (backend.step_budget > 4 * backend.pass_cost) and len(self._chosen) >= WELL_FILLED and room:
             room, quota = room + (LONGER_WHEN_FILLED - 1) * quota, LONGER_WHEN_FILLED * quota
         extra, passes = room // len(self._chosen), self._passes()
         for job, sequence, positions in self._chosen:
@@ -123,13 +123,15 @@ class Batcher:
     def _passes(self) -> int:
         backend = self._queue.backend
         if not self._all_threads:
-            return -(-backend.burst_passes // 2)  # so that arrivals join, and share the passes, sooner
-        if not backend.has_short_bursts:
+            return -(
+                -max(int(backend.step_budget / backend.pass_cost), 1) // 2
+            )  # so that arrivals join, and share the passes, sooner
+        if not (backend.step_budget > 4 * backend.pass_cost):
             if any(sequence.remaining == positions for _, sequence, positions in self._chosen):
                 return 1  # that sequence ends with its first pass, and must not wait for the others' further ones
             if len(self._chosen) > len(self._taken):
-                return backend.burst_passes  # a job's many samples make each pass long
-        return backend.burst_passes * self._threads
+                return max(int(backend.step_budget / backend.pass_cost), 1)  # a job's many samples make each pass long
+        return max(int(backend.step_budget / backend.pass_cost), 1) * self._threads
 
 
 def _next_passes(job: Job) -> int:

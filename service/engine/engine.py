@@ -98,7 +98,7 @@ class Engine:
             scheduler.may_start_burst
             and admission.is_quiet
             and scheduler.is_for_one_team(quiet=True)
-            and all(job.queue.backend.has_short_bursts for job in admission.jobs)
+            and all((job.queue.backend.step_budget > 4 * job.queue.backend.pass_cost) for job in admission.jobs)
         )
 
     def _step(self) -> bool:

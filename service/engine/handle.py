@@ -71,7 +71,7 @@ class JobHandle:
     def __init__(self, engine: Engine, queue: ModelQueue, caller: Caller, positions: int, remedy: str) -> None:
         self._engine, self.caller = engine, caller
         self._job = Job(queue, caller.wake)
-        is_brief = positions < min(BRIEF * queue.backend.burst_positions, MOST_BRIEF_POSITIONS)
+        is_brief = positions < min(BRIEF * int(queue.backend.step_budget), MOST_BRIEF_POSITIONS)
         self._job.is_mostly_python = caller.serves_others and is_brief
         engine.admit(self._job, positions, remedy)
 

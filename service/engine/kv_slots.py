@@ -118,7 +118,7 @@ class KVSlots:
         self._idle[slot], self._memory.idle[slot] = None, self
         # A slot that is overwritten next is still in the CPU's cache, which a small model gains by.
         is_thrifty = self._misses > MISSES_UNTIL_THRIFT and slot.job_number % KEPT_IN_THRIFT
-        if not slot.tokens or (is_thrifty and self._backend.has_short_bursts):
+        if not slot.tokens or (is_thrifty and (self._backend.step_budget > 4 * self._backend.pass_cost)):
             self._idle.move_to_end(slot, last=False)
 
     def evict(self, slot: Slot) -> None:

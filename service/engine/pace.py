@@ -1,18 +1,17 @@
 """How fast a model has been running, to tell whether more work would finish in time."""
 
-from letterpress.model.backends.base import PASS_OVERHEAD, Backend
+from letterpress.model.backends.base import Backend
+from letterpress.model.backends.transformer import PASS_OVERHEAD
 
 MEMORY = 0.98  # the weight that the past keeps at each burst
 TRUSTED_AFTER = 16  # full bursts
-# Until then we assume a fast machine, so that a fresh server refuses nothing that it can do.
-MULTIPLY_ADDS_A_SECOND = {"cpu": 1.5e11, "cuda": 1e13}  # of one thread, or the card
 
 
 class Pace:
     def __init__(self, backend: Backend) -> None:
-        self._full_burst = backend.burst_positions
+        self._full_burst = int(backend.step_budget)
         self._workers = backend.workers
-        self._guess = backend.multiply_adds / (MULTIPLY_ADDS_A_SECOND[backend.device] * backend.threads)
+        self._guess = backend.min_token_seconds
         self._seconds, self._positions = self._guess * self._full_burst, float(self._full_burst)
         self._fastest, self._full_bursts = float("inf"), 0
 

@@ -3,7 +3,6 @@
 import numpy as np
 
 from letterpress.model.backends.base import Backend, Result
-from letterpress.model.config import Architecture
 from letterpress.model.tokenizers.letters import LetterTokenizer
 from letterpress.model.window import Window
 from letterpress.service.engine.job import Job, ModelQueue, Monitor
@@ -38,18 +37,21 @@ class ToyBackend(Backend):
     name, device = "toy", "cpu"
 
     def __init__(self, window=16, slots=8, threads=1, burst_positions=64, is_small=True):
-        super().__init__(Architecture(8, window, 1, 1, 8), slots, threads)
-        self.has_short_bursts, self.workers = is_small, threads if is_small else 1
-        self.burst_positions, self.burst_passes = burst_positions, 8 if is_small else 1
+        super().__init__(window, 8, slots, threads)
+        self.workers = threads if is_small else 1
+        self.step_budget, self.pass_cost = burst_positions, burst_positions / (8 if is_small else 1)
         self.held = [[] for _ in range(slots)]
         self.computed = 0  # positions
+
+    def token_cost(self, kind, context):
+        return 1
 
     def advance(self, rows, worker=0, all_threads=True):
         assert len({row.slot for row in rows}) == len(rows)
         return [self._advance(row) for row in rows]
 
     def _advance(self, row):
-        tokens, logits, window = list(row.tokens), [], self.shape.window
+        tokens, logits, window = list(row.tokens), [], self.window
         assert self.held[row.slot][: row.cached] == tokens[: row.cached]
         start, cached, end = 0, row.cached, len(tokens) + max(row.steps - 1, 0)
         for length in range(min(row.first_scored + 1, end), end + 1):

@@ -155,6 +155,14 @@ class TestContract:
         with pytest.raises(ValueError, match="out of range"):
             start(odd_folder, backend).advance([bad])
 
+    @pytest.mark.parametrize(
+        ("attention", "lengths"), [((2, 3, 4, 4), (3, 4)), ((1, 3, 5, 5), (3, 5)), ((2, 3, 5, 5), (2, 5))]
+    )
+    def test_nor_does_a_trace_of_the_wrong_shape(self, odd_folder, backend, attention, lengths):
+        trace = Trace(np.zeros(attention, np.float32), np.zeros(lengths, np.float32))
+        with pytest.raises(ValueError, match="out of range"):
+            start(odd_folder, backend).advance([row(text(5), first=0, trace=trace)])
+
 
 @pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.usefixtures("eager_teams")

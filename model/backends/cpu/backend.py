@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from letterpress.model.backends.base import PASS_OVERHEAD, Backend, Result, Row
+from letterpress.model.backends.base import Result, Row
 from letterpress.model.backends.cpu.forward import run
 from letterpress.model.backends.cpu.helpers import HELPERS, Task
 from letterpress.model.backends.cpu.memory import KVCache, Scratch
@@ -14,6 +14,7 @@ from letterpress.model.backends.cpu.packing import pack_weights
 from letterpress.model.backends.cpu.products import tiled_product
 from letterpress.model.backends.cpu.team import Team
 from letterpress.model.backends.passes import Batch, Packer
+from letterpress.model.backends.transformer import PASS_OVERHEAD, TransformerBackend
 from letterpress.model.config import Architecture, Precision
 from letterpress.model.native.pages import Arena
 from letterpress.model.window import Window
@@ -28,7 +29,7 @@ LEAST_PER_MEMBER = 4_000_000  # of a pass, under which barriers cost more than a
 LEAST_FOR_TEAM = 64_000_000  # of a call, under which waking a thread does
 
 
-class KernelBackend(Backend):
+class KernelBackend(TransformerBackend):
     name, device = "kernel", "cpu"
 
     def __init__(
@@ -36,12 +37,15 @@ class KernelBackend(Backend):
     ) -> None:
         super().__init__(shape, slots, threads, precision)
         tiled_product.link()
-        self.has_short_bursts = self.weight_bytes < SHARED_WEIGHTS
-        self.workers = threads if self.has_short_bursts else 1
+        if self.weight_bytes < SHARED_WEIGHTS:
+            self.workers = threads
+        else:
+            self.pass_cost *= 2  # main memory is slower than the CPU's cache
         self._members = min(threads, LARGEST_TEAM) if self.workers > 1 else threads
         self._arena = Arena(self.weight_bytes * 5 // 4)  # with room for padding and tables
         self._weights = pack_weights(shape, tensors, precision, self._arena)
-        self._cache, self._packer = KVCache.of(shape, slots, precision), Packer(shape)
+        self._cache = KVCache.of(shape, self.slots, precision)
+        self._packer = Packer(shape.window, shape.vocabulary_size, self.slots, shape.blocks, shape.heads)
         self._spaces = [
             (Batch.holding(PASS_CAPACITY), Scratch.of(shape, PASS_CAPACITY, self._members), Team.of(1)[0])
             for _ in range(self.workers)
@@ -49,7 +53,7 @@ class KernelBackend(Backend):
         self._team_rests_until, self._rest_factor = 0.0, 0
 
     def advance(self, rows: Sequence[Row], worker: int = 0, all_threads: bool = True) -> list[Result]:
-        work = self._packer.pack(rows, self.slots)
+        work = self._packer.pack(rows)
         batch, scratch, alone = self._spaces[worker]
         task = partial(run, self._weights, self._cache, work, batch, scratch)
         members = self._useful_members(rows) if all_threads else 1
