@@ -70,7 +70,8 @@ class RMSNorm(Named):
         self.keep(shape, weight=nn.Parameter(torch.ones(shape.width)))
 
     def forward(self, x):
-        return self.part.weight * x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + self.shape.epsilon)
+        gain = 1 + self.part.weight if self.shape.twist == "gains less one" else self.part.weight
+        return gain * x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + self.shape.epsilon)
 
 
 def norm(shape):
@@ -178,6 +179,8 @@ class HomeMade(Named):
         self.part.tokens.weight.data *= 0.3
         if shape.tied:
             self.part.head.weight = self.part.tokens.weight
+        if shape.twist == "an alias":
+            self.head_weight = self.part.tokens.weight
         if shape.positions == "stored sinusoids":
             self.register_buffer("pe", sinusoids(shape, 5000)[None])
 
@@ -188,10 +191,19 @@ class HomeMade(Named):
             x = x + part.positions(torch.arange(length, device=part.head.weight.device))
         elif "sinusoids" in shape.positions:
             x = x + (self.pe[:, :length] if "stored" in shape.positions else sinusoids(shape, length))
+        x = x * 3 if shape.twist == "scaled tables" else x
         x = part.blocks(functional.dropout(x, 0.1) if shape.twist == "dropout" else self.dropout(x))
         logits = part.head(part.last_norm(x) if shape.final_norm is True else x)
         logits = 5 * torch.tanh(logits / 5) if shape.twist == "capped logits" else logits
-        return {"all": logits, "a tuple": (logits, None), "the last": (logits[:, [-1]], None)}[shape.returns]
+        logits = logits / 2.5 if shape.twist == "scaled logits" else logits
+        logits = logits.log_softmax(-1) if shape.twist == "log-softmax" else logits
+        return {
+            "all": logits,
+            "a tuple": (logits, None),
+            "the last": (logits[:, [-1]], None),
+            "a dict": {"loss": None, "logits": logits},
+            "an object with the last": SimpleNamespace(logits=logits[:, -1]),
+        }[shape.returns]
 
 
 def as_if_trained(shape):
@@ -224,6 +236,9 @@ def notebook_loop(model, ids, count, seed):
     tokens = torch.tensor([ids])
     for _ in range(count):
         output = model(tokens[:, -model.block_size :])
-        logits = (output[0] if isinstance(output, tuple) else output)[:, -1]
+        if isinstance(output, SimpleNamespace):
+            logits = output.logits
+        else:
+            logits = (output if torch.is_tensor(output) else output["logits" if isinstance(output, dict) else 0])[:, -1]
         tokens = torch.cat([tokens, torch.multinomial(logits.softmax(-1), 1)], dim=1)
     return tokens[0, len(ids) :].tolist()

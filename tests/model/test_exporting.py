@@ -9,17 +9,31 @@ import transformers
 from torch import nn
 
 import letterpress
+from letterpress.model.errors import DoesNotFit
 from letterpress.model.gpt import GPT
+from letterpress.model.importing.verifying import convert_module
 from letterpress.model.storage.folder import read_model
+from letterpress.model.tokenizers.letters import LetterTokenizer
 from tests.model.home_made import as_if_trained, design, notebook_loop
 
 LETTERS = string.ascii_lowercase[:23]
 STOI = {letter: token for token, letter in enumerate(LETTERS)}
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_a_home_made_gpt_writes_its_own_loops_text(seed):
-    shape = design(seed)
+@pytest.mark.parametrize(
+    "shape",
+    [
+        *map(design, range(8)),
+        design(blocks=1, twist="log-softmax", returns="a dict"),
+        design(blocks=1, twist="gains less one", rms=True, returns="an object with the last"),
+        design(blocks=1, twist="scaled tables", scaled_tokens=True, tied=True),
+        design(blocks=1, twist="scaled logits", tied=True),
+        design(blocks=1, twist="an alias"),
+    ],
+    ids=lambda shape: shape.twist,
+)
+def test_a_home_made_gpt_writes_its_own_loops_text(shape):
+    seed = shape.window
     model, count = as_if_trained(shape), 3 * shape.window
     folder = letterpress.export(model, LETTERS[: shape.letters], "mine")
     expected = "".join(LETTERS[token] for token in notebook_loop(model, [2, 0, 1], count, seed))
@@ -36,15 +50,74 @@ def test_a_home_made_gpt_writes_its_own_loops_text(seed):
         ("dropout", "other logits each time"),
         ("a sliding window", "a text of 12 tokens"),
         ("ALiBi", "attention or its positions differ"),
-        ("leaky ReLU", "single token"),
+        ("leaky ReLU", "uses the activation leaky_relu"),
         ("side by side", "single token"),
         ("capped logits", "single token"),
     ],
 )
 def test_a_twist_that_is_not_served_is_refused(twist, message):
-    with pytest.raises(letterpress.LetterpressError, match=message):
+    with pytest.raises(letterpress.LetterpressError, match=message) as refusal:
         letterpress.export(as_if_trained(design(twist=twist, blocks=1, heads=(1, 1))), LETTERS, "mine")
     assert not Path("mine").exists()
+    for line in ("gpt = letterpress.load(model, vocabulary)", "gpt.serve()", "--model mine.py"):
+        assert line in str(refusal.value) and line not in refusal.value.cause
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.lstm, self.head = nn.Embedding(23, 8), nn.LSTM(8, 8, batch_first=True), nn.Linear(8, 23)
+
+    def forward(self, tokens):
+        return self.head(self.lstm(self.embed(tokens))[0])
+
+
+def with_window(model, window):
+    model.block_size = model.shape.window = window
+    return model
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (Recurrent, "uses an LSTM"),
+        (lambda: as_if_trained(design()).bfloat16(), "computes in bfloat16"),
+        (lambda: as_if_trained(design()).forward, "only a torch.nn.Module shows its weights"),
+        (lambda: with_window(as_if_trained(design(positions="pairs")), 40960), "window of 40,960 tokens"),
+    ],
+)
+def test_the_cause_is_given_when_a_live_model_does_not_fit(make, cause):
+    with pytest.raises(DoesNotFit) as refusal:
+        convert_module(make(), LETTERS)
+    assert cause in refusal.value.cause
+
+
+def test_a_model_in_memory_takes_a_ready_tokenizer_and_does_not_follow_more_training():
+    module, tokenizer = as_if_trained(design(blocks=1)), LetterTokenizer(list(LETTERS))
+    model = convert_module(module, tokenizer)
+    for parameter in module.parameters():
+        parameter.data.zero_()
+    assert model.tokenizer is tokenizer and all(tensor.any() for tensor in model.tensors.values())
+    assert not list(Path().iterdir())
+
+
+def test_a_model_that_hides_a_pad_token_is_exported_but_is_not_the_same_live_model():
+    module, letters = as_if_trained(design(blocks=1)), [*LETTERS[:22], "<pad>"]
+    module.register_forward_pre_hook(lambda _, inputs: inputs[0].masked_fill(inputs[0] == 22, 0))
+    letterpress.export(module, letters, "mine")
+    with pytest.raises(DoesNotFit):
+        convert_module(module, letters)
+
+
+def test_a_bfloat16_model_is_exported_as_its_float32_copy():
+    model, tokens = as_if_trained(design(blocks=1)).bfloat16().eval(), torch.arange(12)[None]
+    folder = letterpress.export(model, LETTERS, "mine")
+    assert next(model.parameters()).dtype == torch.bfloat16
+    torch.testing.assert_close(logits_of(folder, tokens), model.float()(tokens), atol=1e-4, rtol=0)
+
+    model.bfloat16().part.head.register_forward_pre_hook(lambda _, inputs: inputs[0].bfloat16())
+    with pytest.raises(letterpress.LetterpressError, match="is in bfloat16, and in a float32 copy"):
+        letterpress.export(model, LETTERS, "other")
 
 
 def logits_of(folder, tokens):

@@ -257,7 +257,7 @@ def test_torchs_own_layers_are_not_taken_to_be_causal():
     ]
     with pytest.raises(LetterpressError, match="batch first.*--causal"):
         run_import(state_dict(SHAKESPEARE, TORCH_LAYERS), *flags)
-    with pytest.raises(LetterpressError, match="does not serve"):
+    with pytest.raises(LetterpressError, match="serve the model as it is"):
         run_import(state_dict(SHAKESPEARE, TORCH_LAYERS), *flags, "--causal", "no")
 
 

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from letterpress.model.gpt import GPT
+from letterpress.model.gpt import GPT, attend_to_the_past
 from letterpress.model.importing.guessing.assembling import Impossible, assemble
 from letterpress.model.importing.guessing.live import LiveModel
 from letterpress.model.importing.guessing.search import Options, combinations, descend, options_for, usual_settings
@@ -28,6 +29,8 @@ class Probe:
 
     def __init__(self, live: LiveModel, tokens: Tensor, parts: Parts) -> None:
         self.tokens, self.expected, self._parts = tokens, live.logits(tokens), parts
+        self._positions = live.kept_positions(tokens.shape[1])[-self.expected.shape[1] :]
+        self._is_log_softmax = bool(self.expected.logsumexp(-1).abs().max() < TOLERANCE)
         self.tolerance = max(TOLERANCE, RELATIVE_TOLERANCE * self.expected.abs().max().item())
         self.rounding = ROUNDING * self.expected.square().mean().sqrt().item()
         self.error: Callable[[Settings], float] = cache(self._error)
@@ -47,7 +50,9 @@ class Probe:
 
     def _differences(self, settings: Settings) -> Tensor:
         gpt = GPT.from_tensors(*assemble(self._parts, settings, len(self._parts.token_table), self.tokens.shape[1]))
-        return gpt(self.tokens)[:, -self.expected.shape[1] :] - self.expected
+        hidden = gpt.hidden_states(self.tokens, torch.arange(self.tokens.shape[1]), attend_to_the_past)[-1]
+        logits = gpt.logits(hidden[:, self._positions])
+        return (logits.log_softmax(-1) if self._is_log_softmax else logits) - self.expected
 
 
 def match_single_tokens(probe: Probe, parts: Parts) -> Settings:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from letterpress.model.errors import LetterpressError
 from letterpress.model.importing.recognising.layers import (
     Layer,
     NotServed,
@@ -36,7 +35,7 @@ def recognise(tensors: Mapping[str, np.ndarray]) -> Parts:
     groups = _nested_blocks(layers) or _numbered_blocks(layers)
     if not groups:
         what = "a bigram table" if len(layers) == 1 else "no blocks that have two norms, attention and an MLP"
-        raise LetterpressError(f"this is not a GPT: it holds {what}. Train one with `letterpress train`")
+        raise NotServed(f"this is not a GPT: it holds {what}")
     readers = [_BlockReader(group) for group in groups]
     blocks = [reader.read() for reader in readers]
 

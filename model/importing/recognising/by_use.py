@@ -2,21 +2,32 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
 
 from letterpress.model.importing.recognising.layers import Layer, NotServed, norms_in
 from letterpress.model.importing.recognising.parts import BlockLayers, Parts
 
 
-def possible_parts(layers: list[Layer], logits_width: int) -> list[Parts]:
+class Factors(NamedTuple):
+    """The numbers by which a forward pass multiplies the outputs of its first two layers and of its head."""
+
+    first: float = 1.0
+    second: float = 1.0
+    head: float = 1.0
+
+
+def possible_parts(layers: list[Layer], logits_width: int, factors: Factors) -> list[Parts]:
     """The ways to read the layers as one or two tables, equal blocks, and perhaps a final norm and a head."""
     block_count, has_final_norm = divmod(len(norms_in(layers)), 2)
     if not block_count:
         raise NotServed("the model has no blocks with two norms that have weights", layers)
+    # A factor is folded into its layer. It may have been part of a norm, so the layers are also tried as they are.
     found = [
-        Parts(tokens.weight, positions and positions.weight, blocks, final_norm, head, shown={"norm_place": place})
-        for tokens, positions, after_tables in _beginnings(layers, logits_width)
-        for middle, final_norm, head in _endings(after_tables, tokens, bool(has_final_norm))
-        for blocks, place in _blocks(middle, block_count)
+        parts
+        for folded in dict.fromkeys([factors, Factors()])
+        for parts in _readings(layers, logits_width, folded, block_count, bool(has_final_norm))
     ]
     if not found:
         raise NotServed(
@@ -25,6 +36,19 @@ def possible_parts(layers: list[Layer], logits_width: int) -> list[Parts]:
             layers,
         )
     return found
+
+
+def _readings(
+    layers: list[Layer], logits_width: int, factors: Factors, block_count: int, has_final_norm: bool
+) -> Iterator[Parts]:
+    def scaled_table(table: Layer) -> np.ndarray:
+        return table.times(factors.first if table is layers[0] else factors.second).weight
+
+    for tokens, positions, after_tables in _beginnings(layers, logits_width):
+        tables = scaled_table(tokens), positions and scaled_table(positions)
+        for middle, final_norm, head in _endings(after_tables, tokens, has_final_norm):
+            for blocks, place in _blocks(middle, block_count):
+                yield Parts(*tables, blocks, final_norm, head.times(factors.head), shown={"norm_place": place})
 
 
 def _beginnings(layers: list[Layer], logits_width: int) -> Iterator[tuple[Layer, Layer | None, list[Layer]]]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from letterpress.model.errors import LetterpressError
+from letterpress.model.errors import DoesNotFit, LetterpressError
 from letterpress.model.storage.tensors import is_finite
 
 WEIGHT_NAMES = {"weight", "gamma", "scale", "gain", "alpha", "g", "w", "a_2"}
@@ -24,15 +24,21 @@ class Layer(NamedTuple):
     def is_norm(self) -> bool:
         return self.weight.ndim == 1
 
+    def times(self, factor: float) -> "Layer":
+        """The layer whose outputs are this one's times `factor`."""
+        if factor == 1:
+            return self
+        scale = np.float32(factor)
+        return Layer(self.name, self.weight * scale, None if self.bias is None else self.bias * scale)
 
-class NotServed(LetterpressError):
+
+class NotServed(DoesNotFit):
+    """The model's layers are not those of a design that the kernel has. The cause names the first few."""
+
     def __init__(self, problem: str, layers: Sequence[Layer] = ()) -> None:
         names = [layer.name for layer in layers]
         listed = f" ({', '.join(names[:8])}{', ...' if len(names) > 8 else ''})" if names else ""
-        super().__init__(
-            f"{problem}{listed}. Letterpress does not serve this design, and will not leave a tensor out; "
-            "`letterpress train` makes a GPT from the same text"
-        )
+        super().__init__(problem + listed)
 
 
 def norms_in(layers: Sequence[Layer]) -> list[Layer]:
@@ -51,9 +57,12 @@ def layers_of(tensors: Mapping[str, np.ndarray]) -> list[Layer]:
     """In the order of each layer's first tensor."""
     found: dict[str, dict[str, np.ndarray]] = {}
     vectors_in = Counter(name.rpartition(".")[0] for name, tensor in tensors.items() if tensor.squeeze().ndim == 1)
+    modules = {name.rpartition(".")[0] for name in tensors}
     for name, tensor in tensors.items():
         tensor = _checked(name, tensor)
-        module, _, last = re.sub(r"_(weight|bias)$", r".\1", name).rpartition(".")
+        # in_proj_weight belongs to a layer in_proj. But head_weight, beside a module named head, is another tensor.
+        joined = re.fullmatch("(.+)_(weight|bias)", name)
+        module, last = joined.groups() if joined and joined[1] not in modules else name.rpartition(".")[::2]
         if last in WEIGHT_NAMES | BIAS_NAMES:
             layer, kind = module, "bias" if last in BIAS_NAMES else "weight"
         elif tensor.ndim == 1 and vectors_in[module] <= 2:  # a home-made norm has its gain and then its bias
@@ -61,14 +70,14 @@ def layers_of(tensors: Mapping[str, np.ndarray]) -> list[Layer]:
         else:
             layer, kind = name, "weight"
         if kind in found.setdefault(layer, {}):
-            raise NotServed(f"the tensor {name} has no place in a GPT")
+            raise NotServed(f"the kernel has no place for the tensor {name}")
         found[layer][kind] = tensor
     return [Layer(name, own.get("weight", NO_WEIGHT), own.get("bias")) for name, own in found.items()]
 
 
 def _checked(name: str, tensor: np.ndarray) -> np.ndarray:
     if tensor.dtype.kind != "f" or not tensor.size or not 1 <= tensor.squeeze().ndim <= 2:
-        raise NotServed(f"the tensor {name}, {tensor.shape} of {tensor.dtype}, has no place in a GPT")
+        raise NotServed(f"the kernel has no place for the tensor {name}, {tensor.shape} of {tensor.dtype}")
     if not is_finite(tensor):
         raise LetterpressError(f"the tensor {name} holds NaN or infinity: training diverged; use an earlier checkpoint")
     return tensor.squeeze().astype(np.float32, copy=False)
@@ -80,7 +89,8 @@ def is_causal_mask(tensor: np.ndarray) -> bool:
         return False
     square = tensor.reshape(size, size)
     past, future = square[0, 0], square[0, 1]
-    return bool(past != future and np.array_equal(square, np.where(np.tri(size, dtype=bool), past, future)))
+    rows_fit = ((row[:seen] == past).all() and (row[seen:] == future).all() for seen, row in enumerate(square, 1))
+    return bool(past != future) and all(rows_fit)
 
 
 def causal_mask_size(tensors: Iterable[np.ndarray]) -> int | None:

@@ -1,0 +1,41 @@
+"""Finding a live model's context window: the most tokens that its owner's loop gives it at once."""
+
+from itertools import chain
+
+import numpy as np
+import torch
+from torch import nn
+
+from letterpress.model.errors import DoesNotFit
+from letterpress.model.importing.guessing.clues import WINDOW_KEYS, recorded_number
+from letterpress.model.importing.guessing.live import LiveModel, as_array
+from letterpress.model.importing.recognising.layers import causal_mask_size, is_sinusoidal
+from letterpress.model.user_model import evaluating
+
+LONG_TABLE = 2048  # rows; a longer table of sinusoids was made to be ample, and is not the window
+
+
+def shown_window(module: nn.Module, position_table: np.ndarray | None = None) -> int | None:
+    """The window that the module records or that its tables set, or else the most that it can read, or else None."""
+    live = LiveModel(module)
+    constants = live.constants().values()
+    sizes = [recorded_number(live.records(), WINDOW_KEYS), causal_mask_size(map(as_array, constants))]
+    if position_table is not None and not (is_sinusoidal(position_table) and len(position_table) > LONG_TABLE):
+        sizes.append(len(position_table))
+    if any(sizes):
+        return min(int(size) for size in sizes if size)
+
+    lengths = {size for tensor in chain(constants, module.parameters()) for size in tensor.shape}
+    with evaluating(module):
+        for length in sorted(length for length in lengths if 1 < length <= LONG_TABLE):
+            if not _can_read(live, length + 1) and _can_read(live, length):
+                return length
+    return None
+
+
+def _can_read(live: LiveModel, length: int) -> bool:
+    try:
+        live.call(torch.zeros(length, dtype=torch.int64))
+    except DoesNotFit:
+        return False
+    return True
