@@ -4,6 +4,7 @@ import codecs
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, Literal
 
 from letterpress.model.errors import LetterpressError
@@ -41,6 +42,12 @@ class Tokenizer(ABC):
     def has_chat_template(self) -> bool:
         return False
 
+    @cached_property
+    def puts_a_space_first(self) -> bool:
+        """Whether a text's tokens begin with a space that the text does not have, as words and SentencePiece's do."""
+        word = next((piece.strip() for piece in self.pieces if piece.strip().isalnum()), b"").decode()
+        return self.decode(self.encode(self.spell(word, skip_unknown=True).text)).startswith(" ")
+
     @abstractmethod
     def encode(self, text: str) -> list[int]:
         """The ids of text that `spell` has passed."""
@@ -64,6 +71,15 @@ class Tokenizer(ABC):
         """Each token's text. A character that is split belongs to the token that completes it."""
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         return [decoder.decode(self.pieces[token]) for token in tokens]
+
+    def offsets(self, text: str, tokens: Sequence[int]) -> list[int]:
+        """Where each of a text's tokens begins in that text. A space that the tokenizer added takes no room."""
+        offsets, at = [], 0
+        for piece in map(self.pieces.__getitem__, tokens):
+            offsets.append(at)
+            has_added_space = piece.startswith(b" ") and not text[at : at + 1].isspace()
+            at = min(at + letters_begun(piece) - has_added_space, len(text))
+        return offsets
 
     def utf8(self, tokens: Sequence[int]) -> bytes:
         return b"".join(map(self.pieces.__getitem__, tokens))

@@ -25,7 +25,7 @@ class LetterTokenizer(Tokenizer):
         self.pieces = [letter.encode() for letter in self.letters]
         self.special = frozenset(token for letter, token in self.ids.items() if len(letter) > 1)
         self._unknown = next(filter(UNKNOWN_NAME.fullmatch, self.letters), None)
-        self._alphabet = Alphabet(plain)
+        self._alphabet = Alphabet.of(plain)
         self._check_start_and_ends()
 
     @classmethod

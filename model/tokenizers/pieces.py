@@ -15,7 +15,7 @@ def pieces_of(library: Any, definition: dict[str, Any]) -> list[bytes]:
         raise LetterpressError("the tokenizer has next to no tokens for its ids; save it after it is trained")
     names = [library.id_to_token(token) or "" for token in range(size)]
     if has_step(definition, "ByteLevel"):
-        byte_of, added = _byte_alphabet(), library.get_added_tokens_decoder()
+        byte_of, added = byte_alphabet(), library.get_added_tokens_decoder()
         return [
             name.encode()
             if token in added or not set(name) <= byte_of.keys()
@@ -49,7 +49,7 @@ def _decoded_between_others(library: Any, names: list[str]) -> list[bytes]:
     return [text.removeprefix(before).removesuffix(after).encode() for text in texts]
 
 
-def _byte_alphabet() -> dict[str, int]:
+def byte_alphabet() -> dict[str, int]:
     """GPT-2 writes a visible Latin-1 byte as itself, and the other bytes as U+0100 onwards."""
     visible = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
     hidden = [byte for byte in range(256) if byte not in visible]

@@ -2,10 +2,13 @@
 
 import json
 from collections.abc import Sized
+from datetime import datetime
 from functools import lru_cache
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from jinja2 import Template, TemplateError, nodes, pass_context
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
@@ -42,11 +45,21 @@ def render(source: str, variables: dict[str, Any], input_size: int) -> str:
 @lru_cache(maxsize=16)
 def _compile(source: str) -> Template:
     """With the options and helpers that transformers gives a template."""
-    sandbox = _Sandbox(trim_blocks=True, lstrip_blocks=True, optimized=False, extensions=["jinja2.ext.loopcontrols"])
+    sandbox = _Sandbox(trim_blocks=True, lstrip_blocks=True, optimized=False, extensions=[loopcontrols, _Generation])
     sandbox.filters |= {"metered": _metered, "tojson": _to_json}
     del sandbox.globals["lipsum"]
-    sandbox.globals["raise_exception"] = _raise_exception
+    sandbox.globals |= {"raise_exception": _raise_exception, "strftime_now": _strftime_now}
     return sandbox.from_string(_Metering().visit(sandbox.parse(source)).set_environment(sandbox))
+
+
+class _Generation(Extension):
+    """{% generation %} marks the assistant's words for training. In a prompt it only writes its body."""
+
+    tags = {"generation"}
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True), lineno=line)
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
@@ -72,6 +85,10 @@ class _Metering(NodeTransformer):
             raise TemplateError(f"it uses {name}")
         if isinstance(node, nodes.For):
             node.test = _through_meter(node.test or nodes.Const(True))
+        if isinstance(node, nodes.CallBlock):  # Jinja needs a bare call here, so the meter takes the block's text
+            meter = cast(nodes.Filter, node.call)
+            node.call, meter.node = cast(nodes.Call, meter.node), None
+            return nodes.FilterBlock([node], meter, lineno=node.lineno)
         is_computed = isinstance(node, nodes.Concat | nodes.BinExpr | nodes.Filter | nodes.Call)
         return _through_meter(node) if is_computed else node
 
@@ -92,9 +109,15 @@ def _size(value: Any) -> int:
     return len(value) if isinstance(value, str | list | tuple | dict) else 0
 
 
-def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
+def _to_json(
+    value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
+) -> str:
     """Jinja's own escapes HTML."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
+
+
+def _strftime_now(format: str) -> str:
+    return datetime.now().strftime(format)
 
 
 def _raise_exception(message: str) -> NoReturn:

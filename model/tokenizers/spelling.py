@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -22,6 +22,7 @@ LOOKALIKES = {
     **dict.fromkeys("\u2014\u2015", ["--"]),
     **dict.fromkeys("\ufeff\u200b\u200c\u200d\u200e\u200f\u2060\u00ad\ufe0f", [""]),  # invisible
 }
+HANGUL_IN_PARTS = "[\u1100-\u1112][\u1161-\u1175][\u11a8-\u11c2]?"
 MOST_MARKS = 8  # accents on one letter; it bounds the cost of normalising
 MOST_NAMED = 8  # unknown letters in one message
 
@@ -44,18 +45,25 @@ class Spelling:
 
 
 class Alphabet:
-    def __init__(self, letters: Iterable[str]) -> None:
-        self._stranger = re.compile(f"[^{re.escape(''.join(letters))}]")
+    def __init__(self, can_read: Callable[[str], bool], names: Iterable[str] = ()) -> None:
+        """`can_read` says if the model has all of a text's letters. `names`, such as <s>, are read whole."""
+        self._can_read, self._names = can_read, frozenset(names)
+        self._any_name = "".join(f"{re.escape(name)}|" for name in sorted(self._names, key=len, reverse=True))
+
+    @classmethod
+    def of(cls, letters: Iterable[str]) -> "Alphabet":
+        stranger = re.compile(f"[^{re.escape(''.join(letters))}]")
+        return cls(lambda text: not stranger.search(text))
 
     def spell(self, text: str, skip_unknown: bool = False) -> Spelling:
         """Keep every letter the model has, and give the others their nearest form."""
-        if not self._stranger.search(text):
+        if self._can_read(text):
             return Spelling(text)
         distinct = set(text)
         marks = re.escape("".join(filter(unicodedata.combining, distinct)))
         # What a person sees as one letter: CRLF, a Hangul syllable in parts, or a base with its accents.
         accents = f"[{marks}]{{0,{MOST_MARKS}}}" if marks else ""
-        typed = re.findall(f"\r\n|[\u1100-\u1112][\u1161-\u1175][\u11a8-\u11c2]?|.{accents}", text, re.DOTALL)
+        typed = re.findall(f"{self._any_name}\r\n|{HANGUL_IN_PARTS}|.{accents}", text, re.DOTALL)
 
         forms = {letter: self._nearest(letter) for letter in dict.fromkeys(typed)}
         unknown = [letter for letter, form in forms.items() if form is None]
@@ -67,7 +75,7 @@ class Alphabet:
         return Spelling("".join(filter(None, map(forms.__getitem__, typed))), replaced, unknown)
 
     def _nearest(self, letter: str) -> str | None:
-        return next((form for form in _forms(letter) if not self._stranger.search(form)), None)
+        return letter if letter in self._names else next(filter(self._can_read, _forms(letter)), None)
 
 
 def _forms(letter: str) -> Iterator[str]:
@@ -76,11 +84,13 @@ def _forms(letter: str) -> Iterator[str]:
     yield from LOOKALIKES.get(letter, ())
     plain = unicodedata.normalize("NFKD", letter)
     bare = "".join(part for part in plain if not unicodedata.combining(part))
-    forms = (unicodedata.normalize("NFC", letter), unicodedata.normalize("NFD", letter), plain, bare)
-    for form in forms:
-        yield form
-        # The other case of the same letters. Upper case also spells out ligatures and ß, which is left for later.
-        yield from (other for other in (form.lower(), form.upper()) if len(other) == len(form))
+    with_accents = (unicodedata.normalize("NFC", letter), unicodedata.normalize("NFD", letter), plain)
+    for forms in (with_accents, (bare,)):
+        yield from forms
+        for form in forms:
+            # Through upper case, ı becomes i and ς becomes σ. Ligatures and ß get longer, and are left for later.
+            cases = (form.lower(), form.upper().lower(), form.upper())
+            yield from (other for other in cases if len(other) == len(form))
     spelt_out = bare.casefold()
     yield from (spelt_out.upper(), spelt_out) if bare.isupper() else (spelt_out, spelt_out.upper())
 

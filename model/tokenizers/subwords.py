@@ -2,20 +2,20 @@
 
 import dataclasses
 import json
-import string
 from collections.abc import Sequence
-from functools import cached_property
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
 from letterpress.model.errors import LetterpressError
 from letterpress.model.tokenizers.base import Tokenizer
 from letterpress.model.tokenizers.chat import ChatTemplate
-from letterpress.model.tokenizers.pieces import has_step, pieces_of
+from letterpress.model.tokenizers.pieces import byte_alphabet, has_step, pieces_of
 from letterpress.model.tokenizers.spelling import Alphabet, Spelling
 
 END_OF_TEXT = "<|endoftext|>"
 LONG_TEXT = 1000  # characters
+MAX_CACHED_LETTERS = 1 << 14
 
 
 def load_library(definition: dict[str, Any]) -> Any:
@@ -63,6 +63,31 @@ def wrapping_tokens(library: Any) -> tuple[int | None, int | None]:
     return next(iter(before), None), next(iter(after), None)
 
 
+def _has_every_byte(library: Any, definition: dict[str, Any]) -> bool:
+    has_byte_letters = all(library.token_to_id(letter) is not None for letter in byte_alphabet())
+    return has_byte_letters and has_step(definition, "ByteLevel") or _falls_back_on(library, bytes(range(256)))
+
+
+def _falls_back_on(library: Any, utf8: bytes) -> bool:
+    """Whether the tokenizer spells what it lacks in byte tokens such as <0x0A>, and has one for each of these bytes."""
+    has_tokens = (library.token_to_id(f"<0x{byte:02X}>") is not None for byte in utf8)
+    return getattr(library.model, "byte_fallback", False) and all(has_tokens)
+
+
+def _alphabet_of(library: Any) -> Alphabet:
+    """A letter is known if the tokenizer has a token for whatever its own first steps turn that letter into."""
+
+    @lru_cache(MAX_CACHED_LETTERS)
+    def is_known(letter: str) -> bool:
+        text = library.normalizer.normalize_str(letter) if library.normalizer is not None else letter
+        if library.pre_tokenizer is not None:
+            text = "".join(word for word, _ in library.pre_tokenizer.pre_tokenize_str(text))
+        return all(library.token_to_id(part) is not None or _falls_back_on(library, part.encode()) for part in text)
+
+    names = [token.content for token in library.get_added_tokens_decoder().values()]
+    return Alphabet(lambda text: all(map(is_known, set(text))), names)
+
+
 class SubwordTokenizer(Tokenizer):
     unit: Literal["subword", "word"] = "subword"
 
@@ -82,18 +107,13 @@ class SubwordTokenizer(Tokenizer):
         )
         model = definition["model"]
         self._unknown: int | None = model.get("unk_id", self._library.token_to_id(model.get("unk_token") or ""))
-        self._reads_bytes = model.get("byte_fallback") or has_step(definition, "ByteLevel")
+        # With no token for the unknown, the library drops the letters that it lacks and says nothing.
+        drops_letters = self._unknown is None and not _has_every_byte(self._library, definition)
+        self._alphabet = _alphabet_of(self._library) if drops_letters else None
         self._check_start_and_ends()
 
     def spell(self, text: str, skip_unknown: bool = False) -> Spelling:
-        if self._reads_bytes or self._unknown is not None:
-            return Spelling(text)
-        return self._alphabet.spell(text, skip_unknown)  # the library would drop other letters and say nothing
-
-    @cached_property
-    def _alphabet(self) -> Alphabet:
-        letters = set(b"".join(self.pieces).decode(errors="ignore"))
-        return Alphabet(letters | set(string.whitespace))  # what it does with spaces is the tokenizer's own affair
+        return Spelling(text) if self._alphabet is None else self._alphabet.spell(text, skip_unknown)
 
     def encode(self, text: str) -> list[int]:
         try:

@@ -18,6 +18,7 @@ SUBWORD_MARK = re.compile(r"^ $|\s\S|\S\s|^[Ġ▁]|^##\w|</w>$")
 
 class WordTokenizer(SubwordTokenizer):
     unit = "word"
+    puts_a_space_first = True
 
     def spell(self, text: str, skip_unknown: bool = False) -> Spelling:
         """A word that the model lacks is read as its token for the unknown, if it has one."""

@@ -28,6 +28,9 @@ TEXTS = ["a quick fox, then the other café. there!", "these thin foxes"] * 9
         ("e", "\u00c9e\u0301", "ee"),
         ("e\u00e9", "\u00c9", "\u00e9"),
         ("sA", "\u00dfa", "ssA"),
+        ("sSoO", "\u017fo", "so"),
+        ("iI\u03c3\u03a3\u03bc\u039c", "\u0131\u03c2\u00b5", "i\u03c3\u03bc"),
+        ("S", "\u017f", "S"),
         ("\ud55c", "\u1112\u1161\u11ab", "\ud55c"),
         ("a\u2019", "a'", "a\u2019"),
         ("a", "\ufeffa\u200b", "a"),
@@ -156,6 +159,11 @@ def test_a_chat_template_renders_as_in_transformers():
         ("{{ 'a' * 10000000000 }}", "more work"),
         ("{{ 9 ** 999999999 }}", "more work"),
         ("{% set n = namespace(s='a') %}{% for a in range(99) %}{% set n.s = n.s ~ n.s %}{% endfor %}", "more work"),
+        (
+            "{% macro m(n) %}{% if n %}{% call m(n - 1) %}{% endcall %}{% call m(n - 1) %}{% endcall %}{% endif %}"
+            "{{ caller and '' }}{% endmacro %}{{ m(60) }}",
+            "more work",
+        ),
         ("{{ 'a'.ljust(10000000000) }}", "ljust"),
         ("{% if %}", "Expected an expression"),
     ],

@@ -1,4 +1,4 @@
-"""The tokenizer that transformers would build from a model's files."""
+"""The tokenizer that transformers would build from a model's files, or that it has built."""
 
 import json
 from collections.abc import Sequence
@@ -6,7 +6,8 @@ from typing import Any
 
 from letterpress.model.errors import LetterpressError
 from letterpress.model.importing.hugging_face.files import FolderFiles
-from letterpress.model.tokenizers.chat import ChatTemplate
+from letterpress.model.importing.hugging_face.tokenizer_classes import DEFAULT_TOKENS, apply_rules, class_with_own_rules
+from letterpress.model.tokenizers.chat import ChatTemplate, default_template
 from letterpress.model.tokenizers.subwords import (
     END_OF_TEXT,
     SubwordTokenizer,
@@ -16,7 +17,8 @@ from letterpress.model.tokenizers.subwords import (
 )
 from letterpress.model.tokenizers.words import from_definition
 
-NAMED_TOKENS = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
+# Those that the tokenizer lacks get their ids in this order.
+USUAL_ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 ADDED_TOKEN_OPTIONS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
@@ -25,25 +27,47 @@ def read_tokenizer(files: FolderFiles, table_rows: int, ends: Sequence[int] = ()
     options = files.json("tokenizer_config.json")
     if "added_tokens_decoder" not in options:  # older folders keep the names apart
         options |= files.json("special_tokens_map.json")
+    if options.get("split_special_tokens"):
+        raise LetterpressError("its tokenizer sets split_special_tokens, which Letterpress does not do")
     whole = files.json("tokenizer.json")
-    library = load_library(whole or _from_merges(files))
-    named = {role: _content(options[role]) for role in NAMED_TOKENS if options.get(role)}
+    definition = whole or _from_merges(files)
+    library = load_library(definition)
+    if tokenizer_class := class_with_own_rules(files.json("config.json"), options, definition):
+        apply_rules(tokenizer_class, library, options)
+        options = DEFAULT_TOKENS[tokenizer_class] | options
+    named = _named_tokens(options)
     _add_tokens(library, files, options, named)
-
-    definition = json.loads(library.to_str())
-    # A pad token is often added without a row in the table. The model can neither read nor write it.
-    definition["added_tokens"] = [token for token in definition["added_tokens"] if token["id"] < table_rows]
-    splitter = definition["pre_tokenizer"] or {}
-    if splitter.get("type") == "ByteLevel" and options.get("add_prefix_space") is not None:
-        splitter["add_prefix_space"] = options["add_prefix_space"]
 
     start = wrapping_tokens(library)[0]
     if not whole and options.get("add_bos_token"):  # a tokenizer.json has the last word on this
         start = library.token_to_id(named.get("bos_token", END_OF_TEXT))
+    file = files.find("chat_template.jinja")
+    template = default_template(file.read_text(encoding="utf-8") if file else options.get("chat_template"), named)
+    return _for_table(library, table_rows, start, ends, named, template)
+
+
+def from_transformers(tokenizer: Any, table_rows: int, ends: Sequence[int] = ()) -> SubwordTokenizer:
+    """`ends` are those at which the model's `generate` stops. Without a usable one, the tokenizer's own ends a text."""
+    library, named = load_library(json.loads(tokenizer.backend_tokenizer.to_str())), tokenizer.special_tokens_map
+    template = default_template(tokenizer.chat_template, named)
+    return _for_table(library, table_rows, wrapping_tokens(library)[0], ends, named, template)
+
+
+def _for_table(
+    library: Any,
+    table_rows: int,
+    start: int | None,
+    ends: Sequence[int],
+    named: dict[str, str],
+    template: ChatTemplate | None,
+) -> SubwordTokenizer:
+    definition = json.loads(library.to_str())
+    # A pad token is often added without a row in the table. The model can neither read nor write it.
+    definition["added_tokens"] = [token for token in definition["added_tokens"] if token["id"] < table_rows]
     known = range(min(table_rows, library.get_vocab_size()))
-    own_end = library.token_to_id(named.get("eos_token", END_OF_TEXT))
-    usable = [token for token in ends if token in known] or [token for token in [own_end] if token in known]
-    return from_definition(definition, start, list(dict.fromkeys(usable)), _chat_template(files, options, named))
+    own_ends = [library.token_to_id(named.get("eos_token", END_OF_TEXT)), wrapping_tokens(library)[1]]
+    usable = [token for token in ends if token in known] or [token for token in own_ends if token in known][:1]
+    return from_definition(definition, start, list(dict.fromkeys(usable)), template)
 
 
 def _from_merges(files: FolderFiles) -> dict[str, Any]:
@@ -53,33 +77,34 @@ def _from_merges(files: FolderFiles) -> dict[str, Any]:
     return byte_level_definition(vocabulary, merges)
 
 
+def _named_tokens(options: dict[str, Any]) -> dict[str, str]:
+    """Special tokens by their roles, such as eos_token or image_token. A chat template knows them by these names."""
+    roles = {role: options.get(role) for role in (*USUAL_ROLES, *options) if role.endswith("_token")}
+    for more in (options.get("model_specific_special_tokens"), options.get("extra_special_tokens")):
+        roles |= more if isinstance(more, dict) else {}
+    return {role: _content(token) for role, token in roles.items() if token and isinstance(token, str | dict)}
+
+
 def _add_tokens(library: Any, files: FolderFiles, options: dict[str, Any], named: dict[str, str]) -> None:
-    """Those that the other files list and the tokenizer lacks. They are matched whole, wherever they stand."""
+    """Add the tokens that the other files list. They are matched whole, wherever they stand."""
     from tokenizers import AddedToken
 
-    extra = options.get("additional_special_tokens") or options.get("extra_special_tokens") or []
-    special = [*named.values(), *map(_content, extra.values() if isinstance(extra, dict) else extra)]
+    extra = options.get("extra_special_tokens")
+    unnamed = extra if extra and isinstance(extra, list) else options.get("additional_special_tokens") or []
+    special = [*named.values(), *map(_content, unnamed)]
+    present = {token.content for token in library.get_added_tokens_decoder().values()}
     listed = options.get("added_tokens_decoder") or {
         token: {"content": content, "special": content in special, "normalized": content not in special}
         for content, token in files.json("added_tokens.json").items()
+        if content not in present
     }
     entries = [listed[token] for token in sorted(listed, key=int)]
-    entries += [{"content": name, "special": True} for name in special]
-    present = {token.content for token in library.get_added_tokens_decoder().values()}
+    present |= {entry["content"] for entry in entries}
+    entries += [{"content": name, "special": True} for name in special if name not in present]
     for entry in entries:
-        if entry["content"] not in present:
-            present.add(entry["content"])
-            given = {option: entry[option] for option in ADDED_TOKEN_OPTIONS if option in entry}
-            library.add_tokens([AddedToken(entry["content"], **given)])
+        given = {option: entry[option] for option in ADDED_TOKEN_OPTIONS if option in entry}
+        library.add_tokens([AddedToken(entry["content"], **given)])
 
 
 def _content(token: str | dict[str, Any]) -> str:
     return token if isinstance(token, str) else token["content"]
-
-
-def _chat_template(files: FolderFiles, options: dict[str, Any], named: dict[str, str]) -> ChatTemplate | None:
-    file = files.find("chat_template.jinja")
-    source = file.read_text(encoding="utf-8") if file else options.get("chat_template")
-    if isinstance(source, list):
-        source = next((each["template"] for each in source if each["name"] == "default"), None)
-    return ChatTemplate(source, named) if source else None
