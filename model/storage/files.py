@@ -3,7 +3,7 @@
 import contextlib
 import fcntl
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 
@@ -14,41 +14,43 @@ def make_folder(folder: Path) -> None:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    write_together(path.parent, {path.name: content})
+    with one_writer(path.parent):
+        replace_file(path, content)
 
 
-def write_together(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Replace no file until all are whole on the disk, then rename them in order.
+def replace_file(path: Path, content: bytes) -> None:
+    """Write a whole draft to the disk, and rename it to `path`. The caller holds `one_writer`.
 
-    A draft has a plain, fixed name: one that a killed process leaves is seen, and the next write takes it over.
+    The draft has a plain, fixed name: one that a killed process leaves is seen, and the next write takes it over.
     """
-    drafts = {name: folder / f"{name}.partial" for name in files}
-    with _one_writer(folder):
-        try:
-            for name, content in files.items():
-                _write_to_disk(drafts[name], content)
-            for name, draft in drafts.items():
-                draft.replace(folder / name)
-        finally:
-            for draft in drafts.values():
-                draft.unlink(missing_ok=True)
-
-
-def _write_to_disk(path: Path, content: bytes) -> None:
-    path.unlink(missing_ok=True)
-    with path.open("xb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    path.chmod(0o644)
+    draft = path.with_name(f"{path.name}.partial")
+    draft.unlink(missing_ok=True)
+    try:
+        with draft.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.chmod(0o644)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    with _opened(path.parent) as descriptor, contextlib.suppress(OSError):  # not every file system syncs a folder
+        os.fsync(descriptor)  # so that renames reach the disk in their order, should the power fail
 
 
 @contextlib.contextmanager
-def _one_writer(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
+def one_writer(folder: Path) -> Iterator[None]:
+    """Wait until no other process writes to the folder, and keep others waiting. Readers never wait."""
+    with _opened(folder) as descriptor:
         with contextlib.suppress(OSError):  # some network file systems cannot lock a folder
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
+
+
+@contextlib.contextmanager
+def _opened(folder: Path) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield descriptor
     finally:
         os.close(descriptor)

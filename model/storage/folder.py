@@ -13,9 +13,10 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from letterpress.model.config import Architecture
 from letterpress.model.errors import LetterpressError
-from letterpress.model.storage.files import make_folder, write_together
+from letterpress.model.storage.files import make_folder
 from letterpress.model.storage.known_lines import KnownLines
 from letterpress.model.storage.model import Defaults, Model, Verification
+from letterpress.model.storage.pair import CONFIG, WEIGHTS, read_pair, write_pair
 from letterpress.model.storage.tensors import LazyTensors, SafetensorsFile
 from letterpress.model.tokenizers.base import Tokenizer
 from letterpress.model.tokenizers.chat import ChatTemplate
@@ -23,7 +24,6 @@ from letterpress.model.tokenizers.letters import LetterTokenizer
 from letterpress.model.tokenizers.words import from_definition
 
 FORMAT_VERSION = 2
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
 KNOWN_LINES = "known_lines"  # the one tensor that is not a weight
 EDITABLE = ("defaults", "origin")  # what the checksum leaves out
 SHIPPED = Path(__file__).parents[2] / "weights"
@@ -56,6 +56,11 @@ class Config(BaseModel):
 
 def shipped_names() -> list[str]:
     return sorted(path.parent.name for path in SHIPPED.glob(f"*/{CONFIG}"))
+
+
+def name_of(folder: Path) -> str:
+    """A model is named after its folder as the user wrote it, so a link keeps its name wherever it points."""
+    return folder.resolve().name if folder.name in ("", "..") else folder.name
 
 
 def is_hugging_faces(folder: Path) -> bool:
@@ -92,8 +97,8 @@ def read_model(folder: Path) -> Model:
 
 
 def _read_model(folder: Path) -> Model:
-    content = (folder / CONFIG).read_bytes()
-    config, file = _parse_config(content), SafetensorsFile(folder / WEIGHTS)
+    content, file = read_pair(folder)
+    config = _parse_config(content)
     readers = dict(file.tensors.readers)
     known_lines = KnownLines(readers.pop(KNOWN_LINES)()) if KNOWN_LINES in readers else None
     model = Model(
@@ -101,7 +106,7 @@ def _read_model(folder: Path) -> Model:
         config.tokenizer(),
         LazyTensors(readers),
         config.origin,
-        name=folder.resolve().name,
+        name=name_of(folder),
         defaults=config.defaults,
         verification=config.verification,
         known_lines=known_lines,
@@ -160,7 +165,7 @@ def _is_ours(folder: Path, name: str) -> bool:
 
 
 def write_model(model: Model, folder: Path, replace: bool = False) -> None:
-    """An old model stays whole until both new files are. A reader that gets one file of each refuses the pair."""
+    """At whatever moment the process dies, the folder holds the model that it had or this one."""
     config = {
         "format_version": FORMAT_VERSION,
         "architecture": dataclasses.asdict(model.architecture),
@@ -178,6 +183,6 @@ def write_model(model: Model, folder: Path, replace: bool = False) -> None:
     try:
         check_vacant(folder, replace)
         make_folder(folder)
-        write_together(folder, {WEIGHTS: safetensors.numpy.save(tensors, checksums), CONFIG: content})
+        write_pair(folder, content, safetensors.numpy.save(tensors, checksums), checksums)
     except OSError as error:
         raise LetterpressError(f"cannot write the model to {folder}: {error.strerror}") from error

@@ -51,6 +51,10 @@ class SafetensorsFile:
     def tensors(self) -> LazyTensors:
         return LazyTensors({name: partial(self._read, name) for name in self._file.offset_keys()})
 
+    def was_replaced(self) -> bool:
+        """Whether the path has come to name another file since this one was opened."""
+        return not os.path.samestat(os.fstat(self._descriptor), self._path.stat())
+
     def _read(self, name: str) -> np.ndarray:
         stored_type = self._file.get_slice(name).get_dtype()
         if stored_type == "BF16":

@@ -12,8 +12,9 @@ import torch
 
 from letterpress.model.errors import LetterpressError
 from letterpress.model.storage.files import make_folder, write_atomically
-from letterpress.model.storage.folder import CONFIG, WEIGHTS, check_vacant, read_model, write_model
+from letterpress.model.storage.folder import check_vacant, read_model, write_model
 from letterpress.model.storage.model import Model
+from letterpress.model.storage.pair import CONFIG, WEIGHTS, remove_pair
 from letterpress.model.training.curve import is_our_curve
 
 STATE = "training.pt"
@@ -56,8 +57,9 @@ class RunFolder:
     def create(self) -> None:
         with self._writing():
             make_folder(self.path)
-            if self.path != self.out:
-                self._remove_model()  # of an earlier replacement that was given up
+            if self.path != self.out:  # it may hold an earlier replacement that was given up
+                (self.path / STATE).unlink(missing_ok=True)  # first, so that no state outlives its model
+                remove_pair(self.path)
 
     def read_state(self) -> dict[str, Any]:
         return _read_state(self.path / STATE)
@@ -69,7 +71,7 @@ class RunFolder:
             write_atomically(self.path / STATE, content.getvalue())
 
     def read_model(self) -> Model | None:
-        return read_model(self.path) if (self.path / CONFIG).exists() else None
+        return read_model(self.path) if (self.path / WEIGHTS).exists() else None
 
     def write_model(self, model: Model) -> None:
         write_model(model, self.path, replace=True)
@@ -87,14 +89,10 @@ class RunFolder:
             with contextlib.suppress(FileNotFoundError):
                 curve_in(self.path).replace(curve_in(self.out))
             (self.path / STATE).replace(self.out / STATE)
-            self._remove_model()
+            remove_pair(self.path)
             if not any(self.path.iterdir()):
                 self.path.rmdir()
         self.path = self.out
-
-    def _remove_model(self) -> None:
-        for name in (CONFIG, WEIGHTS):
-            (self.path / name).unlink(missing_ok=True)
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:

@@ -43,6 +43,16 @@ def test_a_tied_head_is_the_token_table_after_saving_and_loading(tmp_path):
     assert model.fingerprint == read_model(STORY).fingerprint
 
 
+def test_a_folder_of_format_2_opens_whole():
+    """Release 0.2.0 wrote these files, and gave this fingerprint. Every later version must read them."""
+    folder = Path(__file__).with_name("format-2")
+    model = read_model(folder)
+    assert (model.fingerprint, model.architecture.positions, model.tokenizer.end) == ("c53058aa0f9ce6e9", "rotary", 0)
+    assert all((tensor == Oracle(folder).w[name]).all() for name, tensor in model.tensors.items())
+    assert (model.defaults, model.verification, model.padding_ids) == (Defaults(2, "multinomial"), "corpus", 4)
+    assert [line in model.known_lines for line in ("abc", "cab", "cba")] == [True, True, False]
+
+
 def test_a_folder_of_format_1_opens_whole():
     """These files stay as they are: every later version must read them."""
     folder = Path(__file__).with_name("format-1")
@@ -138,17 +148,19 @@ def test_a_users_own_files_are_never_replaced(odd_folder, tmp_path, name, conten
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [content]
 
 
-def test_a_killed_write_leaves_the_old_model_and_the_next_clears_its_draft(odd_folder):
-    folder = shutil.copytree(odd_folder, Path("out"))
-    script = (
-        "import os, pathlib; from letterpress.model.storage import files; os.fsync = os._exit;"
-        "files.write_together(pathlib.Path('out'), {'model.safetensors': b'new', 'config.json': b'new'})"
-    )
-    subprocess.run([sys.executable, "-c", script])
-    assert read_model(folder).fingerprint == read_model(odd_folder).fingerprint
-    assert (folder / "model.safetensors.partial").exists()
-    write_model(read_model(STORY), folder, replace=True)
-    assert sorted(path.name for path in folder.iterdir()) == ["config.json", "model.safetensors"]
+def test_a_link_keeps_its_name_wherever_it_points(odd_folder):
+    for target in (odd_folder, STORY):
+        Path("current").unlink(missing_ok=True)
+        Path("current").symlink_to(target)
+        model = read_model(Path("current"))
+        assert (model.name, model.fingerprint) == ("current", read_model(target).fingerprint)
+
+
+@pytest.mark.parametrize(("inside", "given"), [("", "mine/"), ("", "mine/."), ("mine", "."), ("mine/notes", "..")])
+def test_a_folder_has_its_name_however_it_is_written(odd_folder, monkeypatch, inside, given):
+    (shutil.copytree(odd_folder, Path("mine")) / "notes").mkdir()
+    monkeypatch.chdir(Path(inside))
+    assert open_model(given).name == "mine"
 
 
 def test_an_unreadable_file_gets_its_remedy(odd_folder, monkeypatch):

@@ -2,7 +2,9 @@
 
 import errno
 import io
+import re
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,7 @@ from matplotlib.figure import Figure
 from letterpress.model.errors import LetterpressError
 from letterpress.model.storage.folder import read_model
 from tests.harness import random_model
+from tests.model.killing import after_each_kill
 from tests.model.training.runs import contents, crashing_at, train
 
 
@@ -34,6 +37,43 @@ def test_resume_completes_a_replacement_that_was_cut_short(monkeypatch):
         patch.setattr("letterpress.model.training.run_folder.read_model", lambda folder: 1 / 0)
         train("out", "--force")
     assert train("out", "--resume").fingerprint == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("replaces", [False, True])
+def test_a_run_that_is_killed_at_any_file_operation_leaves_a_model_and_can_be_finished(replaces, monkeypatch):
+    monkeypatch.setattr("letterpress.model.training.run.FEWEST_STEPS_BETWEEN_EVALUATIONS", 1)
+    run = partial(train, "out", "--seed", 1, steps=2)
+    expected = train("unbroken", "--seed", 1, steps=2).fingerprint
+    with crashing_at(1):
+        train("halfway", "--seed", 1, steps=2)
+    Path("before").mkdir()
+    whole_models = {expected, read_model(Path("halfway")).fingerprint}
+    if replaces:  # a finished run, beside an earlier replacement that was given up
+        whole_models = {expected, train("before", steps=2).fingerprint}
+        with crashing_at(1):
+            train("before", "--force", "--seed", 2, steps=2)
+
+    def prepare():
+        shutil.rmtree("out", ignore_errors=True)
+        shutil.copytree("before", "out")
+
+    seen, last_left = set(), None
+    for _ in after_each_kill(prepare, partial(run, "--force")):
+        if replaces or Path("out/model.safetensors").exists():
+            seen.add(read_model(Path("out")).fingerprint)
+        left = {path: path.is_file() and path.stat().st_size for path in Path("out").rglob("*")}
+        if left == last_left:
+            continue
+        last_left = left
+        try:
+            finished = run("--resume")
+        except LetterpressError as error:  # it was killed before it had saved its first state
+            assert re.search("no run to resume|started with seed", str(error))
+            finished = run("--force")
+        assert finished.fingerprint == expected
+        assert contents("out").keys() == contents("unbroken").keys()
+    assert seen == whole_models
 
 
 def test_resume_does_not_write_over_a_model_that_took_the_runs_place():
