@@ -65,7 +65,7 @@ def _for_table(
     # A pad token is often added without a row in the table. The model can neither read nor write it.
     definition["added_tokens"] = [token for token in definition["added_tokens"] if token["id"] < table_rows]
     known = range(min(table_rows, library.get_vocab_size()))
-    own_ends = [library.token_to_id(named.get("eos_token", END_OF_TEXT)), wrapping_tokens(library)[1]]
+    own_ends: list[Any] = [library.token_to_id(named.get("eos_token", END_OF_TEXT)), wrapping_tokens(library)[1]]
     usable = [token for token in ends if token in known] or [token for token in own_ends if token in known][:1]
     return from_definition(definition, start, list(dict.fromkeys(usable)), template)
 
