@@ -13,7 +13,7 @@ from benchmarks.load import repeat, wrk
 from benchmarks.workloads import Measurement, prompts
 from letterpress.model.backends.base import Row
 from letterpress.model.backends.cpu.products import ABSENT, FLOAT32, SET, VECTOR_BYTES, Right, corner, multiply
-from letterpress.model.backends.cpu.team import Team, barrier
+from letterpress.model.backends.cpu.thread_group import ThreadGroup, barrier
 from letterpress.model.backends.startup import Launcher
 from letterpress.model.hardware import usable_cores
 from letterpress.model.locating import open_model
@@ -90,14 +90,14 @@ def _multiply_often(left: np.ndarray, right: np.ndarray, out: np.ndarray, times:
 
 
 @entry_without_gil
-def _meet_often(team: Team, times: int) -> None:
+def _meet_often(group: ThreadGroup, times: int) -> None:
     for _ in range(times):
-        barrier(team)
+        barrier(group)
 
 
 def _barrier_seconds() -> float:
     """One stream's rate depends on it, and it changes with where a virtual machine's cores happen to lie."""
-    (leader, helper), times = Team.of(2), 200_000
+    (leader, helper), times = ThreadGroup.of(2), 200_000
     _meet_often(leader, 0)
     with ThreadPoolExecutor() as pool:
         pool.submit(_meet_often, helper, times)

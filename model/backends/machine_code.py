@@ -1,4 +1,4 @@
-"""Having all compiled code ready, once in a process. As a program, this compiles it into the folder that it is given.
+"""Loads all compiled code, once in a process. Run as a program, this compiles it into the folder that it is given.
 
 Compiling takes 200 MB that a process never gives back, so a child does it.
 """
@@ -25,10 +25,13 @@ _lock, _loaded = threading.Lock(), threading.Event()
 
 
 def load_machine_code(cache_folder: Path, make_room: Callable[[], None]) -> None:
-    """`make_room` is called before compiling, so that its memory does not come on top of another child's."""
+    """Load the machine code from the cache, and compile what is missing.
+
+    `make_room` is called before compiling, so that the compiler's memory does not come on top of another child's.
+    """
 
     def compile_in_child(folder: Path) -> None:
-        """Whatever it fails to compile, this process does."""
+        """Compile in a child process. If the child fails, this process compiles what is missing."""
         make_room()
         subprocess.run([sys.executable, "-P", "-m", __name__, folder], stdin=subprocess.DEVNULL, capture_output=True)
 
@@ -40,7 +43,7 @@ def load_machine_code(cache_folder: Path, make_room: Callable[[], None]) -> None
 
 
 def _call_every_entry() -> None:
-    """Every model and precision has the same types, so the smallest one will do."""
+    """Call each entry once on a tiny model, since every model and precision gives them the same types."""
     shape = Architecture(vocabulary_size=1, window=1, blocks=1, heads=1, width=1)
     tensors = {name: np.zeros(size, np.float32) for name, size in shape.tensor_shapes().items()}
     KernelBackend(shape, tensors, slots=1, threads=1, precision="float32").advance([Row(0, [0], 0, 0)])

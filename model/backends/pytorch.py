@@ -1,4 +1,4 @@
-"""The torch definition with a cache, on any device.
+"""The torch backend runs the model's definition with a KV cache, on any device.
 
 Steps have a few fixed shapes, [rows, time] with both rounded up to a power of two, and attend to
 a power of two of positions under a mask. Padding reads token 0 and writes to a spare slot and position.
@@ -21,7 +21,7 @@ from letterpress.model.native.pages import give_back, untouched_zeros
 from letterpress.model.native.vectors import padded
 
 PASS_CAPACITY = 1024  # positions
-GPU_SPEED = 32  # how many times a core's
+GPU_SPEED = 32  # how many times faster than one CPU core a card is taken to be
 GPU_CACHE_BYTES = 2 << 30  # a card's memory is taken at once, so a long window gets fewer slots there
 
 
@@ -59,7 +59,7 @@ class TorchBackend(TransformerBackend):
             cache[:, target, :, :count] = cache[:, source, :, :count]
 
     def kv_bytes(self, positions: int) -> int:
-        """A GPU's cache is in its own memory."""
+        """Only the host's memory counts, so a KV cache on a GPU takes none."""
         if self.device != "cpu" or not positions:
             return 0
         head = self._keys[0, 0, 0]
@@ -72,36 +72,36 @@ class TorchBackend(TransformerBackend):
                 give_back(block[slot].numpy())
 
     def _forward(self, work: Work) -> np.ndarray:
-        """The logits of the batch's scored positions."""
+        """Run one forward pass, and return the logits of the batch's scored positions."""
         first_scored, count = self._batch.bounds
-        places = self._batch.positions[:count]
-        lines_of_row, groups = defaultdict(list), defaultdict(list)
-        for line, row in enumerate(places["row"].tolist()):
-            lines_of_row[row].append(line)
-        for lines in lines_of_row.values():
-            groups[min(_bucket(len(lines)), self.shape.window)].append(lines)
+        entries = self._batch.positions[:count]
+        indices_of_row, groups = defaultdict(list), defaultdict(list)
+        for index, row in enumerate(entries["row"].tolist()):
+            indices_of_row[row].append(index)
+        for indices in indices_of_row.values():
+            groups[min(_bucket(len(indices)), self.shape.window)].append(indices)
 
         hidden = self._keys.new_empty(count, self.shape.width)
         for time, group in groups.items():
             grid = np.full((_bucket(len(group)), time), -1)
-            for index, lines in enumerate(group):
-                grid[index, : len(lines)] = lines
-            hidden[grid[grid >= 0]] = self._step(places[grid], grid >= 0, work)
+            for row, indices in enumerate(group):
+                grid[row, : len(indices)] = indices
+            hidden[grid[grid >= 0]] = self._step(entries[grid], grid >= 0, work)
 
         logits = np.zeros((count - first_scored, len(self._sampler_space)), np.float32)
         logits[:, : self.shape.vocabulary_size] = self._gpt.logits(hidden[first_scored:]).cpu().numpy()
         return logits
 
-    def _step(self, places: np.ndarray, real: np.ndarray, work: Work) -> Tensor:
-        """The last block's vectors at the real places of a [rows, time] grid."""
+    def _step(self, entries: np.ndarray, real: np.ndarray, work: Work) -> Tensor:
+        """Run a padded [rows, time] grid of tokens, and return the last block's vectors for the real ones."""
         window, device = self.shape.window, self._keys.device
         padding = {"token": 0, "position": window, "slot": self.slots}
-        grids = np.array([np.where(real, places[name], filler) for name, filler in padding.items()])
+        grids = np.array([np.where(real, entries[name], filler) for name, filler in padding.items()])
         tokens, positions, slots = torch.from_numpy(grids).to(device)
-        seen = min(_bucket(int(places["position"][real].max()) + 1), window)
+        seen = min(_bucket(int(entries["position"][real].max()) + 1), window)
         visible = torch.arange(seen, device=device) <= positions[:, None, :, None]  # [rows, 1, time, seen]
-        traced = real & (places["row"] == work.traced_row)
-        traced_positions = places["position"][traced]
+        traced = real & (entries["row"] == work.traced_row)
+        traced_positions = entries["position"][traced]
         group = self.shape.heads // self.shape.kv_heads
 
         def attend_through_cache(block: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ class Reference:
         self._lock = threading.RLock()
 
     def prepare(self) -> None:
-        """Have the child import torch meanwhile."""
+        """Start the child early, so that it imports torch while this process does other work."""
         with self._lock:
             if self._child is None and not _has_exact_torch():
                 self._child = _Child()
@@ -53,7 +53,7 @@ class Reference:
 
 
 def _has_exact_torch() -> bool:
-    """A notebook may have traded torch's digits for speed, and its settings are not ours to change."""
+    """Whether torch is loaded here at full precision. A notebook may have lowered it, which is not ours to undo."""
     with contextlib.suppress(KeyError, AttributeError, RuntimeError):  # absent, half imported, or set by parts
         return bool(sys.modules["torch"].get_float32_matmul_precision() == "highest")
     return False

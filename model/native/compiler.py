@@ -26,7 +26,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def constant(value: int | bool) -> Any:
-    """An argument for compiled functions. Numba would compile a function anew for each plain literal."""
+    """Make a constant to pass to compiled functions. Numba would compile a function anew for each plain literal."""
     return np.array(value)[()]
 
 
@@ -37,21 +37,22 @@ def _jit(function: Function, no_cfunc_wrapper: bool = True, **options: bool) -> 
 
 
 def compiled(function: Function) -> Function:
-    """For functions that only compiled code calls."""
+    """Compile a function that only compiled code calls."""
     return _jit(function, no_cpython_wrapper=True)
 
 
 def inlined(function: Function) -> Function:
-    """The same, for the small ones inside hot loops."""
+    """Compile a small function of a hot loop into each of its compiled callers."""
     return _jit(function, no_cpython_wrapper=True, forceinline=True)
 
 
 def entry(function: Function) -> Function:
-    """For short functions that Python calls too."""
+    """Compile a short function that Python calls too."""
     return _jit(function)
 
 
 def entry_without_gil(function: Function) -> Function:
+    """Compile a long-running function that Python calls, and release the GIL while it runs."""
     return _jit(function, nogil=True)
 
 
@@ -102,7 +103,7 @@ def compile_cache(folder: Path, entries: Sequence[Any], compile_into: Callable[[
 
 @contextlib.contextmanager
 def caching_in(folder: Path, entries: Sequence[Any]) -> Iterator[None]:
-    """Numba's own cache, for these functions alone. Its setting is the whole process's, so it is put back at once."""
+    """Turn on Numba's own cache for these functions alone. Its process-wide setting is put back at once."""
     setting, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
     try:
         for function in entries:
@@ -117,7 +118,7 @@ def caching_in(folder: Path, entries: Sequence[Any]) -> Iterator[None]:
 
 
 def _version() -> str:
-    """Of everything that the machine code depends on."""
+    """A hash of everything that the machine code depends on."""
     paths = [path for pattern in COMPILED_SOURCES for path in sorted(Path(__file__).parents[1].glob(pattern))]
     processor = numba.config.CPU_NAME or binding.get_host_cpu_name()
     setting = (__file__, sys.version, numba.__version__, numba.config.BOUNDSCHECK, processor, sorted(CPU_FEATURES))

@@ -15,7 +15,7 @@ _libc = ctypes.CDLL(None)
 
 
 def untouched_zeros(*shape: int, dtype: DTypeLike = np.float32, huge_pages: bool = False) -> np.ndarray:
-    """Zeros that start on a page. In small pages, only the parts that are written take memory."""
+    """An array of zeros that starts on a page. In small pages, only the parts that are written take memory."""
     size, alignment = math.prod(shape) * np.dtype(dtype).itemsize, HUGE_PAGE if huge_pages else mmap.PAGESIZE
     region = mmap.mmap(-1, size + alignment, mmap.MAP_PRIVATE | NO_RESERVE)
     with contextlib.suppress(AttributeError, OSError):  # not every system has huge pages
@@ -34,7 +34,7 @@ class Arena:
         self._free = np.zeros(0, np.uint8)
 
     def zeros(self, *shape: int, dtype: DTypeLike = np.float32) -> np.ndarray:
-        """They start on a cache line."""
+        """An array of zeros that starts on a cache line."""
         size = math.prod(shape) * np.dtype(dtype).itemsize
         if size > len(self._free):
             huge_pages = self._chunk_bytes >= HUGE_PAGE

@@ -167,7 +167,7 @@ _define_operator(operator.truediv, "fdiv")
 
 @intrinsic
 def load(typer: Any, floats: Any, at: Any) -> Any:
-    """floats[at : at + 16], of a contiguous array."""
+    """Load floats[at : at + 16] from a contiguous array."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_pointer(context, builder, signature, values), align=4)
@@ -185,7 +185,7 @@ def store(typer: Any, floats: Any, at: Any, vector: Any) -> Any:
 
 @intrinsic
 def store_bfloat16(typer: Any, words: Any, at: Any, vector: Any) -> Any:
-    """The upper half of each float, to the 16 halves of words from the `at`-th on."""
+    """Store a vector as 16 bfloat16 numbers. `at` counts in those, which are two to a word."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         halves = builder.trunc(builder.lshr(builder.bitcast(values[2], INTEGERS), INTEGERS([16] * LANES)), HALVES)
@@ -198,7 +198,7 @@ def store_bfloat16(typer: Any, words: Any, at: Any, vector: Any) -> Any:
 def _column_copier(element: Any) -> Any:
     """panel.flat[at :: 16][:16] = floats[start : start + 16], where the panel holds each float's upper `element`.
 
-    One by one, because a scatter instruction is far slower.
+    The floats are copied one by one, because a scatter instruction is far slower.
     """
     parts = 32 // element.width
 
@@ -220,7 +220,7 @@ copy_to_column, copy_to_bfloat16_column = _column_copier(INTEGERS.element), _col
 
 @intrinsic
 def will_write(typer: Any, floats: Any, at: Any) -> Any:
-    """Ask early for the cache line of floats.flat[at], which need not exist."""
+    """Prefetch the cache line of floats.flat[at] for writing. The index may be out of range."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         array = context.make_array(floats)(context, builder, values[0])
@@ -231,7 +231,7 @@ def will_write(typer: Any, floats: Any, at: Any) -> Any:
 
 @inlined
 def load_up_to(floats: np.ndarray, at: int, end: int, filler: float) -> Vector:
-    """`load`, with `filler` in place of floats[end:]."""
+    """Load a vector, with `filler` in place of floats[end:]."""
     return where_less(_lane_numbers(0), end - at, load(floats, at), filler)
 
 

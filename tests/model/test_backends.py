@@ -89,11 +89,11 @@ def assert_close(scores, expected):
 
 
 @pytest.fixture
-def eager_teams(monkeypatch):
+def eager_groups(monkeypatch):
     """Even the smallest call is shared among the threads."""
-    monkeypatch.setattr(kernel, "LEAST_PER_MEMBER", 1)
-    monkeypatch.setattr(kernel, "LEAST_FOR_TEAM", 0)
-    monkeypatch.setattr(kernel, "LONGEST_REST", 0)
+    monkeypatch.setattr(kernel, "MIN_COST_PER_THREAD", 1)
+    monkeypatch.setattr(kernel, "MIN_COST_FOR_GROUP", 0)
+    monkeypatch.setattr(kernel, "MAX_BACKOFF", 0)
 
 
 @pytest.fixture(params=[*SHAPES, "story", "shakespeare"])
@@ -103,7 +103,7 @@ def folder(request, tmp_path):
 
 
 @pytest.mark.parametrize("backend", BACKENDS, ids=str)
-@pytest.mark.usefixtures("eager_teams")
+@pytest.mark.usefixtures("eager_groups")
 class TestContract:
     def test_scores_and_text_around_the_window(self, folder, backend):
         oracle, running = Oracle(folder), start(folder, backend)
@@ -165,7 +165,7 @@ class TestContract:
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
-@pytest.mark.usefixtures("eager_teams")
+@pytest.mark.usefixtures("eager_groups")
 def test_the_kernel_gives_the_same_bits_in_any_batch_on_any_threads(folder, precision):
     alone, chooser = start(folder, threads=1, precision=precision), random.Random(0)
     window = alone.shape.window
@@ -198,7 +198,7 @@ def test_the_kernels_cached_steps_equal_its_whole_pass_to_the_bit(folder, precis
 
 
 def test_the_kernel_without_its_first_block_tables(odd_folder, monkeypatch):
-    monkeypatch.setattr(packing, "LARGEST_TABLES", 0)
+    monkeypatch.setattr(packing, "MAX_TABLE_FLOATS", 0)
     assert_close(start(odd_folder).advance([row(text(19), first=0)])[0].logits, Oracle(odd_folder).run(text(19))[0])
 
 
@@ -222,7 +222,7 @@ def test_int8_flags_an_overflow_and_then_forgets_it(tmp_path):
     assert after.logits.tobytes() == before.logits.tobytes()
 
 
-@pytest.mark.usefixtures("eager_teams")
+@pytest.mark.usefixtures("eager_groups")
 def test_int8_keeps_a_heads_constant_columns_exact(tmp_path):
     """As in GPT-2, where a few channels of the head's inputs are huge, and their weights nearly alike."""
     model = read_model(random_model(tmp_path / "model", width=96))
@@ -230,8 +230,8 @@ def test_int8_keeps_a_heads_constant_columns_exact(tmp_path):
     tensors["final_norm.weight"][5], tensors["final_norm.bias"][5] = 15, 100
     tensors["token_table.weight"][:, 5] = 0.3 + 0.01 * tensors["token_table.weight"][:, 5]
     write_model(Model(model.architecture, model.tokenizer, tensors), tmp_path / "outliers")
-    alone, team = (start(tmp_path / "outliers", threads=threads, precision="int8") for threads in (1, 2))
-    logits, again = (backend.advance([row(text(19), first=0)])[0].logits for backend in (alone, team))
+    alone, group = (start(tmp_path / "outliers", threads=threads, precision="int8") for threads in (1, 2))
+    logits, again = (backend.advance([row(text(19), first=0)])[0].logits for backend in (alone, group))
     assert logits.tobytes() == again.tobytes()
     errors = logits[:, :23] - Oracle(tmp_path / "outliers").run(text(19))[0]
     assert errors.std(axis=1).mean() < 0.04  # which is what changes probabilities

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from letterpress.model.backends.cpu import int8, layers, packing, products, team, weights
+from letterpress.model.backends.cpu import int8, layers, packing, products, thread_group, weights
 from letterpress.model.config import Architecture
 from letterpress.model.native.compiler import CPU_FEATURES, entry
 from letterpress.model.native.pages import Arena
@@ -36,7 +36,7 @@ def product():
     packing._WeightPacker(Architecture(1, 1, 1, 1, 1), {}, "int8", arena)._linear(layer[0], (matrix, bias))
     out, rounded = np.zeros((ROWS, OUTPUTS), np.float32), np.zeros((ROWS, int8.rounded_row_words(DEPTH)), np.float32)
     products.tiled_product.link()
-    entry(layers.linear.py_func)(inputs, layer[0], out, False, rounded, team.Portion(0, ROWS, 0, 1))
+    entry(layers.linear.py_func)(inputs, layer[0], out, False, rounded, thread_group.Portion(0, ROWS, 0, 1))
     return out
 
 

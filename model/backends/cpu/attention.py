@@ -5,7 +5,7 @@ import numpy as np
 from letterpress.model.backends.cpu.layers import Record, linear_columns
 from letterpress.model.backends.cpu.memory import KEY, QUERY, VALUE, KVCache, Scratch
 from letterpress.model.backends.cpu.products import ABSENT, BFLOAT16, FLOAT32, SET, Right, corner, multiply
-from letterpress.model.backends.cpu.team import Portion, my_slice
+from letterpress.model.backends.cpu.thread_group import Portion, column_slice
 from letterpress.model.backends.cpu.tiles import TILE_ROWS
 from letterpress.model.backends.cpu.weights import Heads, Weights
 from letterpress.model.backends.passes import Batch, Work
@@ -34,24 +34,24 @@ from letterpress.model.native.vectors import (
 
 @compiled
 def project(
-    weights: Weights, block: int, part: int, layer: Record, batch: Batch, scratch: Scratch, rank: int, mine: Portion
+    weights: Weights, block: int, part: int, layer: Record, batch: Batch, scratch: Scratch, rank: int, portion: Portion
 ) -> None:
-    """The query, key or value of each position."""
+    """Compute each token's query, key or value, as `part` says."""
     out, heads = scratch.projected[part], weights.heads
-    first_head, last_head = my_slice(heads.queries if part == QUERY else heads.keys, mine)
+    first_head, last_head = column_slice(heads.queries if part == QUERY else heads.keys, portion)
     first, last = first_head * heads.vectors, last_head * heads.vectors
     if block == 0 and len(weights.first_tables):
         table, window = weights.first_tables[part], len(weights.position_table)
-        for line in range(mine.first, mine.last):
-            place, scale = batch.positions[line], scratch.row_scales[rank, line]
-            position, token = table[1 + place.position], table[1 + window + place.token]
+        for index in range(portion.first, portion.last):
+            entry, scale = batch.positions[index], scratch.row_scales[rank, index]
+            position, token = table[1 + entry.position], table[1 + window + entry.token]
             for at in range(first * LANES, last * LANES, LANES):
-                store(out[line], at, fma(load(position, at) + load(token, at), scale, load(table[0], at)))
+                store(out[index], at, fma(load(position, at) + load(token, at), scale, load(table[0], at)))
     else:
-        linear_columns(scratch.normed[rank], layer, out, SET, scratch.rounded[rank], mine, first, last)
+        linear_columns(scratch.normed[rank], layer, out, SET, scratch.rounded[rank], portion, first, last)
     if part != VALUE and len(weights.rotary_table):
-        for line in range(mine.first, mine.last):
-            _rotate(out[line], weights.rotary_table[batch.positions[line].position], first_head, last_head)
+        for index in range(portion.first, portion.last):
+            _rotate(out[index], weights.rotary_table[batch.positions[index].position], first_head, last_head)
 
 
 @inlined
@@ -65,16 +65,16 @@ def _rotate(vector: np.ndarray, turn: np.ndarray, first_head: int, last_head: in
 
 
 @compiled
-def remember(projected: np.ndarray, cache: KVCache, block: int, batch: Batch, mine: Portion) -> None:
-    """Put the keys and values into the cache.
+def store_kv(projected: np.ndarray, cache: KVCache, block: int, batch: Batch, portion: Portion) -> None:
+    """Put the keys and values into the KV cache.
 
     A value that overflowed is stored as 0, and its key as NaN. A key reaches only the positions that may see it,
     but a value is multiplied by 0 for the others, and a NaN there would spoil a prefix that other texts reuse.
     """
     heads, _, head_floats, words = cache.keys.shape[2:]
-    first_head, last_head = my_slice(heads, mine)
-    for line in range(mine.first, mine.last):
-        key, value = projected[KEY, line], projected[VALUE, line]
+    first_head, last_head = column_slice(heads, portion)
+    for index in range(portion.first, portion.last):
+        key, value = projected[KEY, index], projected[VALUE, index]
         for at in range(first_head * head_floats, last_head * head_floats, LANES):
             keys, values = load(key, at), load(value, at)
             if words < LANES:
@@ -82,13 +82,13 @@ def remember(projected: np.ndarray, cache: KVCache, block: int, batch: Batch, mi
             store(key, at, fma(values, 0, keys))
             store(value, at, where_less(magnitude(values), np.inf, values, 0))
     for head in range(first_head, last_head):
-        for line in range(mine.first, mine.last):
-            place, key, value = batch.positions[line], projected[KEY, line], projected[VALUE, line]
-            if line + 1 < mine.last:
-                _expect_write(cache, block, head, place, batch.positions[line + 1])
-            panel, lane = divmod(place.position, LANES)
-            key_panel = cache.keys[place.slot, block, head, panel]
-            value_row = cache.values[place.slot, block, head, place.position]
+        for index in range(portion.first, portion.last):
+            entry, key, value = batch.positions[index], projected[KEY, index], projected[VALUE, index]
+            if index + 1 < portion.last:
+                _expect_write(cache, block, head, entry, batch.positions[index + 1])
+            panel, lane = divmod(entry.position, LANES)
+            key_panel = cache.keys[entry.slot, block, head, panel]
+            value_row = cache.values[entry.slot, block, head, entry.position]
             for at in range(0, head_floats, LANES):
                 column = head * head_floats + at
                 if words < LANES:
@@ -100,9 +100,9 @@ def remember(projected: np.ndarray, cache: KVCache, block: int, batch: Batch, mi
 
 
 @inlined
-def _expect_write(cache: KVCache, block: int, head: int, place: Record, following: Record) -> None:
-    """Writing a key touches every line of its panel, so those of another panel are asked for early."""
-    if following.slot != place.slot or following.position % LANES == 0:
+def _expect_write(cache: KVCache, block: int, head: int, entry: Record, following: Record) -> None:
+    """Prefetch where the following token's key and value go. A key touches every cache line of its panel."""
+    if following.slot != entry.slot or following.position % LANES == 0:
         panel = cache.keys[following.slot, block, head, following.position // LANES]
         for at in range(0, panel.size, LANES):
             will_write(panel, at)
@@ -113,41 +113,44 @@ def _expect_write(cache: KVCache, block: int, head: int, place: Record, followin
 
 @compiled
 def attend(
-    heads: Heads, cache: KVCache, block: int, work: Work, batch: Batch, scratch: Scratch, rank: int, mine: Portion
+    heads: Heads, cache: KVCache, block: int, work: Work, batch: Batch, scratch: Scratch, rank: int, portion: Portion
 ) -> None:
-    """mixed = softmax(query @ keys) @ values, a tile of one text's consecutive positions at a time."""
-    first_head, last_head = my_slice(heads.queries, mine)
+    """mixed = softmax(query @ keys) @ values, a tile of one sequence's consecutive positions at a time."""
+    first_head, last_head = column_slice(heads.queries, portion)
     queries, scores, scales = scratch.projected[QUERY], scratch.scores[rank], scratch.row_scales[rank]
     for head in range(first_head, last_head):
         column, key_head = head * heads.vectors * LANES, head * heads.keys // heads.queries
-        line = mine.first
-        while line < mine.last:
-            place, rows = batch.positions[line], 1
-            while rows < min(TILE_ROWS, mine.last - line) and batch.positions[line + rows].row == place.row:
+        index = portion.first
+        while index < portion.last:
+            entry, rows = batch.positions[index], 1
+            while rows < min(TILE_ROWS, portion.last - index) and batch.positions[index + rows].row == entry.row:
                 rows += 1
-            seen = place.position + rows  # by the tile's last row; the others give the extra positions no weight
+            seen = entry.position + rows  # by the tile's last row; the others give the extra positions no weight
             vectors = (seen + LANES - 1) // LANES
-            following = batch.positions[min(line + rows, mine.last - 1)]
-            keys, values = _cached_matrices(cache, block, key_head, place.slot, following.slot)
+            following = batch.positions[min(index + rows, portion.last - 1)]
+            keys, values = _cached_matrices(cache, block, key_head, entry.slot, following.slot)
 
             tile = corner(scores, 0, 0)
-            multiply(corner(queries, line, column), keys, tile, SET, rows, heads.size, vectors)
-            _softmax(scores, rows, place.position + 1, vectors, scales)
-            multiply(tile, values, corner(scratch.mixed, line, column), SET, rows, seen, heads.vectors)
+            multiply(corner(queries, index, column), keys, tile, SET, rows, heads.size, vectors)
+            _softmax(scores, rows, entry.position + 1, vectors, scales)
+            multiply(tile, values, corner(scratch.mixed, index, column), SET, rows, seen, heads.vectors)
             for row in range(rows):
                 for at in range(column, column + heads.vectors * LANES, LANES):
-                    store(scratch.mixed[line + row], at, load(scratch.mixed[line + row], at) * scales[row])
+                    store(scratch.mixed[index + row], at, load(scratch.mixed[index + row], at) * scales[row])
 
-            if place.row == work.traced_row:
+            if entry.row == work.traced_row:
                 for row in range(rows):
                     for key in range(seen):
-                        work.trace.attention[block, head, place.position + row, key] = scores[row, key] * scales[row]
-            line += rows
+                        work.trace.attention[block, head, entry.position + row, key] = scores[row, key] * scales[row]
+            index += rows
 
 
 @inlined
 def _cached_matrices(cache: KVCache, block: int, head: int, slot: int, next_slot: int) -> tuple[Right, Right]:
-    """A head's keys and values. Many texts outgrow the CPU's cache, so then each matrix fetches the next one."""
+    """Describe a head's keys and values as the right sides of two products.
+
+    A batch of many sequences outgrows the CPU's cache, so each product then prefetches the next one's matrix.
+    """
     kind = FLOAT32 if cache.keys.shape[5] == LANES else BFLOAT16
     keys, values = corner(cache.keys[slot, block], head, 0)[0], corner(cache.values[slot, block], head, 0)[0]
     after_keys = after_values = ABSENT
@@ -162,7 +165,10 @@ def _cached_matrices(cache: KVCache, block: int, head: int, slot: int, next_slot
 
 @inlined
 def _softmax(scores: np.ndarray, rows: int, seen: int, vectors: int, scales: np.ndarray) -> None:
-    """In place, in base 2, leaving the division to `scales`. Row r sees `seen` + r keys."""
+    """Take each row's softmax in place and in base 2, but leave its 1 / sum in `scales`.
+
+    Row r sees `seen` + r keys.
+    """
     for row in range(rows):
         highest = splat(-np.inf)
         for at in range(0, vectors * LANES, LANES):

@@ -1,4 +1,4 @@
-"""The threads that join a call's own to make a team. Every model in the process shares them."""
+"""Helper threads join the calling thread to make a thread group. Every model in the process shares them."""
 
 import contextlib
 import ctypes
@@ -7,20 +7,20 @@ import threading
 from collections.abc import Callable
 from queue import SimpleQueue
 
-from letterpress.model.backends.cpu.team import Team
+from letterpress.model.backends.cpu.thread_group import ThreadGroup
 
-Task = Callable[[Team], bool]
+Task = Callable[[ThreadGroup], bool]
 _libc = ctypes.PyDLL(None)  # which keeps the GIL, for a call that takes nanoseconds
 
 
 class _Helper:
     def __init__(self) -> None:
-        self.inbox: SimpleQueue[tuple[Task, Team]] = SimpleQueue()
+        self.inbox: SimpleQueue[tuple[Task, ThreadGroup]] = SimpleQueue()
         self._cores: set[int] = set()
         self._thread = threading.Thread(target=self._serve, name="kernel-helper", daemon=True)
         self._thread.start()
 
-    def keep_to(self, cores: set[int]) -> None:
+    def pin_to(self, cores: set[int]) -> None:
         if cores and cores != self._cores and self._thread.native_id:
             with contextlib.suppress(OSError):  # a sandbox may forbid it
                 os.sched_setaffinity(self._thread.native_id, cores)
@@ -28,44 +28,50 @@ class _Helper:
 
     def _serve(self) -> None:
         while True:
-            task, member = self.inbox.get()
-            task(member)
+            task, group = self.inbox.get()
+            task(group)
             del task  # it holds a model's memory
 
 
 class _Helpers:
     def __init__(self) -> None:
-        self._forget()
-        os.register_at_fork(after_in_child=self._forget)  # threads do not survive a fork
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)  # threads do not survive a fork
 
-    def _forget(self) -> None:
+    def _reset(self) -> None:
         self._busy = threading.Lock()
         self._helpers: list[_Helper] = []
 
-    def run(self, task: Task, members: int) -> bool:
-        """Run `task` on this thread and on `members` - 1 others. False if another call has them, or if it says so."""
+    def run(self, task: Task, threads: int) -> bool:
+        """Run `task` on `threads` threads, this one among them.
+
+        Returns False if another call is using the helpers, or if the task gave up.
+        """
         if not self._busy.acquire(blocking=False):
             return False
         try:
-            while len(self._helpers) < members - 1:
+            while len(self._helpers) < threads - 1:
                 self._helpers.append(_Helper())
-            helpers, cores = self._helpers[: members - 1], _other_cores()
+            helpers, cores = self._helpers[: threads - 1], _other_cores()
             for helper in helpers:
-                helper.keep_to(cores)
+                helper.pin_to(cores)
             return _lead(task, helpers)
         finally:
             self._busy.release()
 
 
 def _other_cores() -> set[int]:
-    """Linux likes to wake a thread on its waker's core, where the two would take turns for milliseconds."""
+    """The cores that this thread is not on. Linux tends to wake a thread on its waker's core, where both stall."""
     return os.sched_getaffinity(0) - {_libc.sched_getcpu()} if hasattr(os, "sched_getaffinity") else set()
 
 
 def _lead(task: Task, helpers: list[_Helper]) -> bool:
-    """Helpers wait for their leader for ever, so a Ctrl-C must not come between calling them and joining them."""
-    leader, *others = Team.of(1 + len(helpers))
-    calls = map(SimpleQueue.put, [helper.inbox for helper in helpers], [(task, member) for member in others])
+    """Hand the task to the helpers, and run it here as their leader.
+
+    Helpers wait for their leader for ever, so the leader joins them even if a Ctrl-C comes in between.
+    """
+    leader, *others = ThreadGroup.of(1 + len(helpers))
+    calls = map(SimpleQueue.put, [helper.inbox for helper in helpers], [(task, view) for view in others])
     try:
         list(calls)
         return task(leader)

@@ -28,7 +28,7 @@ from letterpress.model.native.vectors import (
     splat,
 )
 
-LARGEST = 127
+MAX_LEVEL = 127
 ZERO = 128  # a weight is stored as this much more, since VNNI multiplies unsigned bytes by signed ones
 GROUP = 128  # channels; GPT-2 and its kin have a few huge ones, which would drown a whole row under one scale
 NEARLY_CONSTANT = 0.94  # the mean's share of a column's squares, where the mean is four standard deviations
@@ -56,7 +56,7 @@ WEIGHTS = ir.VectorType(ir.IntType(8), LANES * WORD_CHANNELS)  # those that meet
 
 
 def column_means_and_factors(matrix: np.ndarray, take_means: bool) -> tuple[np.ndarray, np.ndarray]:
-    """What to take out of a matrix's columns, so that both the rest and its inputs round well.
+    """Choose a mean and a factor for each column, so that both the rest of the matrix and its inputs round well.
 
     A model meets its huge channels with small weights, and factors share that imbalance between the two sides.
     GPT-2's head meets them with weights that are the same for every token. Such a column's mean is kept exact.
@@ -70,7 +70,7 @@ def column_means_and_factors(matrix: np.ndarray, take_means: bool) -> tuple[np.n
 
 def quantise(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """[outputs, depth] floats -> bytes and each output's scale, such that matrix ≈ (bytes - ZERO) * scale."""
-    scales = np.abs(matrix).max(axis=1) / np.float32(LARGEST)
+    scales = np.abs(matrix).max(axis=1) / np.float32(MAX_LEVEL)
     steps = matrix / np.maximum(scales, np.finfo(np.float32).tiny)[:, None]
     return (np.rint(steps, out=steps) + ZERO).astype(np.uint8), scales
 
@@ -88,23 +88,23 @@ def round_rows(inputs: np.ndarray, first: int, last: int, factors: np.ndarray, r
     """
     depth = len(factors)
     words, groups = depth // WORD_CHANNELS, (depth + GROUP - 1) // GROUP
-    for line in range(first, last):  # two sweeps, so that the CPU overlaps one group's division with the next's
+    for row in range(first, last):  # two sweeps, so that the CPU overlaps one group's division with the next's
         for group in range(groups):
             size = splat(1e-30)
             for at in range(group * GROUP, min((group + 1) * GROUP, depth), LANES):
-                size = maximum(magnitude(load(inputs[line], at) * load(factors, at)), size)
-            rounded[line, words + group] = lane_maximum(size) * np.float32(1 / LARGEST)
-    for line in range(first, last):
+                size = maximum(magnitude(load(inputs[row], at) * load(factors, at)), size)
+            rounded[row, words + group] = lane_maximum(size) * np.float32(1 / MAX_LEVEL)
+    for row in range(first, last):
         total = splat(0)
         for group in range(groups):
-            scale = rounded[line, words + group]
+            scale = rounded[row, words + group]
             inverse, steps = np.float32(1) / scale, splat(0)
             for at in range(group * GROUP, min((group + 1) * GROUP, depth), LANES):
-                shifted = fma(load(inputs[line], at) * load(factors, at), inverse, ROUNDER)
-                _store_low_bits(rounded[line], at // WORD_CHANNELS, shifted)
+                shifted = fma(load(inputs[row], at) * load(factors, at), inverse, ROUNDER)
+                _store_low_bits(rounded[row], at // WORD_CHANNELS, shifted)
                 steps = steps + (shifted - ROUNDER)
             total = fma(steps, scale, total)
-        rounded[line, words + groups] = lane_sum(total) * np.float32(-ZERO)
+        rounded[row, words + groups] = lane_sum(total) * np.float32(-ZERO)
 
 
 @intrinsic
@@ -122,7 +122,7 @@ def _store_low_bits(typer: Any, words: Any, at: Any, vector: Any) -> Any:
 
 
 def emit_widen(builder: Any, weights: Any) -> Any:
-    """WEIGHTS as 16 words, like those of the inputs."""
+    """Widen a vector of WEIGHTS to 16 words, like those of the inputs."""
     wide = ir.VectorType(ir.IntType(32 // WORD_CHANNELS), WEIGHTS.count)
     return builder.bitcast(builder.zext(weights, wide), INTEGERS)
 

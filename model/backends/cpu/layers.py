@@ -7,7 +7,7 @@ import numpy as np
 
 from letterpress.model.backends.cpu.int8 import WORD_CHANNELS, ZERO, round_rows
 from letterpress.model.backends.cpu.products import ABSENT, FLOAT32, INT8, VECTOR_BYTES, Right, corner, multiply
-from letterpress.model.backends.cpu.team import Portion, my_slice
+from letterpress.model.backends.cpu.thread_group import Portion, column_slice
 from letterpress.model.backends.cpu.tiles import WIDEST_TILE
 from letterpress.model.backends.cpu.weights import GELU, GELU_TANH, LAYER_NORM, NO_NORM, RELU
 from letterpress.model.backends.passes import Batch
@@ -37,20 +37,20 @@ Record = Any  # of one of the types in weights.py
 
 @compiled
 def embed(
-    token_table: Record, position_table: np.ndarray, width: int, batch: Batch, hidden: np.ndarray, mine: Portion
+    token_table: Record, position_table: np.ndarray, width: int, batch: Batch, hidden: np.ndarray, portion: Portion
 ) -> None:
-    """The padding is written too, or a NaN from an earlier pass would stay there."""
-    first, last = my_slice((width + LANES - 1) // LANES, mine)
-    for line in range(mine.first, mine.last):
-        place, vector = batch.positions[line], hidden[line]
+    """Set `hidden` to each token's vector plus its position's. Writing the padding too clears any earlier NaN."""
+    first, last = column_slice((width + LANES - 1) // LANES, portion)
+    for index in range(portion.first, portion.last):
+        entry, vector = batch.positions[index], hidden[index]
         for at in range(first * LANES, last * LANES, LANES):
-            store(vector, at, load(position_table[place.position], at) if len(position_table) else splat(0))
-        _add_token(token_table, place.token, vector, first * LANES, min(last * LANES, width))
+            store(vector, at, load(position_table[entry.position], at) if len(position_table) else splat(0))
+        _add_token(token_table, entry.token, vector, first * LANES, min(last * LANES, width))
 
 
 @inlined
 def _add_token(table: Record, token: int, vector: np.ndarray, first: int, last: int) -> None:
-    """A token's vector is one lane of a panel. Unsigned indices spare Numba's test for negative ones."""
+    """Add a token's vector, which is one lane of a panel. Unsigned indices spare Numba's test for negative ones."""
     panel, lane = token // LANES * table.depth * LANES, token % LANES
     if table.scales.length:
         steps, factors = array_in(table.panels, BYTE), array_in(table.column_factors, FLOAT)
@@ -68,44 +68,46 @@ def _add_token(table: Record, token: int, vector: np.ndarray, first: int, last: 
 
 
 @compiled
-def normalise(hidden: np.ndarray, norm: Record, normed: np.ndarray, scales: np.ndarray, mine: Portion) -> None:
-    """Whole rows, in three sweeps so that the CPU overlaps one row's sums with the next's."""
+def normalise(hidden: np.ndarray, norm: Record, normed: np.ndarray, scales: np.ndarray, portion: Portion) -> None:
+    """Apply a norm to whole rows. It takes three sweeps, so that the CPU overlaps one row's sums with the next's."""
     if norm.kind == NO_NORM:
-        for line in range(mine.first, mine.last):
+        for index in range(portion.first, portion.last):
             for at in range(0, hidden.shape[1], LANES):
-                store(normed[line], at, load(hidden[line], at))
+                store(normed[index], at, load(hidden[index], at))
         return
     width, gain, shift = norm.width, array_in(norm.gain, FLOAT), array_in(norm.shift, FLOAT)
-    for line in range(mine.first, mine.last):
+    for index in range(portion.first, portion.last):
         total = splat(0)
         for at in range(0, width if norm.kind == LAYER_NORM else 0, LANES):
-            total = total + load(hidden[line], at)
-        scales[line] = lane_sum(total) / np.float32(width)
-    for line in range(mine.first, mine.last):
-        mean, squares = scales[line], splat(0)
+            total = total + load(hidden[index], at)
+        scales[index] = lane_sum(total) / np.float32(width)
+    for index in range(portion.first, portion.last):
+        mean, squares = scales[index], splat(0)
         for at in range(0, width, LANES):
-            centred = load_up_to(hidden[line], at, width, mean) - mean
-            store(normed[line], at, centred)
+            centred = load_up_to(hidden[index], at, width, mean) - mean
+            store(normed[index], at, centred)
             squares = fma(centred, centred, squares)
-        scales[line] = np.float32(1) / np.sqrt(lane_sum(squares) / np.float32(width) + norm.epsilon)
-    for line in range(mine.first, mine.last):
-        scale = scales[line]
+        scales[index] = np.float32(1) / np.sqrt(lane_sum(squares) / np.float32(width) + norm.epsilon)
+    for index in range(portion.first, portion.last):
+        scale = scales[index]
         for at in range(0, width, LANES):
-            store(normed[line], at, fma(load(normed[line], at) * scale, load(gain, at), load(shift, at)))
+            store(normed[index], at, fma(load(normed[index], at) * scale, load(gain, at), load(shift, at)))
 
 
 @compiled
-def copy_columns(source: np.ndarray, target: np.ndarray, vectors: int, mine: Portion) -> None:
-    first, last = my_slice(vectors, mine)
-    for line in range(mine.first, mine.last):
+def copy_columns(source: np.ndarray, target: np.ndarray, vectors: int, portion: Portion) -> None:
+    first, last = column_slice(vectors, portion)
+    for index in range(portion.first, portion.last):
         for at in range(first * LANES, last * LANES, LANES):
-            store(target[line], at, load(source[line], at))
+            store(target[index], at, load(source[index], at))
 
 
 @inlined
-def linear(inputs: np.ndarray, layer: Record, out: np.ndarray, add: bool, rounded: np.ndarray, mine: Portion) -> None:
-    first, last = my_slice(layer.vectors, mine)
-    linear_columns(inputs, layer, out, add, rounded, mine, first, last)
+def linear(
+    inputs: np.ndarray, layer: Record, out: np.ndarray, add: bool, rounded: np.ndarray, portion: Portion
+) -> None:
+    first, last = column_slice(layer.vectors, portion)
+    linear_columns(inputs, layer, out, add, rounded, portion, first, last)
 
 
 @compiled
@@ -115,16 +117,16 @@ def linear_columns(
     out: np.ndarray,
     add: bool,
     rounded: np.ndarray,
-    mine: Portion,
+    portion: Portion,
     first: int,
     last: int,
 ) -> None:
-    """The output vectors `first` to `last` of a linear layer. `rounded` is scratch, for a layer in int8."""
-    left, kind, step_bytes = corner(inputs, mine.first, 0), FLOAT32, VECTOR_BYTES
+    """Compute the output vectors `first` to `last` of a linear layer. An int8 layer uses `rounded` as scratch."""
+    left, kind, step_bytes = corner(inputs, portion.first, 0), FLOAT32, VECTOR_BYTES
     if layer.scales.length:
-        round_rows(inputs, mine.first, mine.last, array_in(layer.column_factors, FLOAT), rounded)
-        left, kind, step_bytes = corner(rounded, mine.first, 0), INT8, LANES * WORD_CHANNELS
-    rows, panels = mine.last - mine.first, layer.panels.address + first * layer.panel_bytes
+        round_rows(inputs, portion.first, portion.last, array_in(layer.column_factors, FLOAT), rounded)
+        left, kind, step_bytes = corner(rounded, portion.first, 0), INT8, LANES * WORD_CHANNELS
+    rows, panels = portion.last - portion.first, layer.panels.address + first * layer.panel_bytes
     right = Right(
         kind=kind,
         address=panels,
@@ -134,15 +136,15 @@ def linear_columns(
         bias=layer.bias.address + first * VECTOR_BYTES,
         ahead=panels + WIDEST_TILE * layer.panel_bytes if rows >= layer.rows_to_prefetch else ABSENT,
     )
-    multiply(left, right, corner(out, mine.first, first * LANES), add, rows, layer.depth, last - first)
+    multiply(left, right, corner(out, portion.first, first * LANES), add, rows, layer.depth, last - first)
     if layer.column_means.length:
-        for line in range(mine.first, mine.last):
-            _add_common_part(inputs[line], array_in(layer.column_means, FLOAT), out[line], first, last)
+        for index in range(portion.first, portion.last):
+            _add_common_part(inputs[index], array_in(layer.column_means, FLOAT), out[index], first, last)
 
 
 @inlined
 def _add_common_part(inputs: np.ndarray, means: np.ndarray, out: np.ndarray, first: int, last: int) -> None:
-    """What the columns' means give to every output alike."""
+    """Add the product of the inputs and the columns' means, which is the same for every output."""
     products = splat(0)
     for at in range(0, len(means), LANES):
         products = fma(load(inputs, at), load(means, at), products)
@@ -152,19 +154,19 @@ def _add_common_part(inputs: np.ndarray, means: np.ndarray, out: np.ndarray, fir
 
 
 @compiled
-def activate(values: np.ndarray, vectors: int, activation: int, mine: Portion) -> None:
-    first, last = my_slice(vectors, mine)
-    for line in range(mine.first, mine.last):
+def activate(values: np.ndarray, vectors: int, activation: int, portion: Portion) -> None:
+    first, last = column_slice(vectors, portion)
+    for index in range(portion.first, portion.last):
         for at in range(first * LANES, last * LANES, LANES):
-            store(values[line], at, _activation_of(load(values[line], at), activation))
+            store(values[index], at, _activation_of(load(values[index], at), activation))
 
 
 @compiled
-def apply_gate(gate: np.ndarray, values: np.ndarray, vectors: int, activation: int, mine: Portion) -> None:
-    first, last = my_slice(vectors, mine)
-    for line in range(mine.first, mine.last):
+def apply_gate(gate: np.ndarray, values: np.ndarray, vectors: int, activation: int, portion: Portion) -> None:
+    first, last = column_slice(vectors, portion)
+    for index in range(portion.first, portion.last):
         for at in range(first * LANES, last * LANES, LANES):
-            store(values[line], at, _activation_of(load(gate[line], at), activation) * load(values[line], at))
+            store(values[index], at, _activation_of(load(gate[index], at), activation) * load(values[index], at))
 
 
 @inlined

@@ -18,7 +18,7 @@ WORDS = {"float32": LANES, "int8": LANES // 2}  # for a vector of keys or values
 
 
 class KVCache(NamedTuple):
-    """Both are the right sides of products. A head's keys and values each fill their memory from its start."""
+    """Keys and values, laid out as the right sides of products. Each head fills its memory from the start."""
 
     keys: np.ndarray  # [slot, block, head, window / 16, head_size, the words of 16 positions]
     values: np.ndarray  # [slot, block, head, window, the words of a head]
@@ -35,7 +35,7 @@ class KVCache(NamedTuple):
         )
 
     def slot_bytes(self, positions: int) -> int:
-        """The pages of a slot that so many positions touch."""
+        """The bytes in the pages of a slot that so many positions touch."""
         _, blocks, heads, _, _ = self.values.shape
         head = self.values[0, 0, 0]
         written = head[: padded(positions)].nbytes
@@ -52,37 +52,37 @@ class KVCache(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """One pass's intermediate values, a line for each position. A `member` axis gives each thread its own."""
+    """One pass's intermediate values, a row for each token. A `thread` axis gives each thread its own."""
 
     hidden: np.ndarray
-    normed: np.ndarray  # [member, ...]
-    row_scales: np.ndarray  # [member, position]
-    rounded: np.ndarray  # [member, ...], a linear layer's inputs in int8
+    normed: np.ndarray  # [thread, ...]
+    row_scales: np.ndarray  # [thread, position]
+    rounded: np.ndarray  # [thread, ...], a linear layer's inputs in int8
     projected: np.ndarray  # [QUERY, KEY or VALUE, ...]
-    scores: np.ndarray  # [member, tile row, window], of attention
+    scores: np.ndarray  # [thread, tile row, window], of attention
     mixed: np.ndarray
     gate: np.ndarray
     expanded: np.ndarray
-    logits: np.ndarray  # a line for each scored position
-    sampler_space: np.ndarray  # [member, vocabulary]
+    logits: np.ndarray  # a row for each scored token
+    sampler_space: np.ndarray  # [thread, vocabulary]
 
     @classmethod
-    def of(cls, shape: Architecture, capacity: int, members: int) -> "Scratch":
-        def line(floats: int) -> int:
+    def of(cls, shape: Architecture, capacity: int, threads: int) -> "Scratch":
+        def row_width(floats: int) -> int:
             return padded(floats) | LANES  # an odd count of cache lines, so that rows fall into different cache sets
 
         attention_width = shape.heads * padded(shape.head_size)
         deepest = padded(max(shape.width, attention_width, shape.mlp_width))
         return cls(
-            hidden=untouched_zeros(capacity, line(shape.width)),
-            normed=untouched_zeros(members, capacity, line(shape.width)),
-            row_scales=untouched_zeros(members, padded(capacity)),
-            rounded=untouched_zeros(members, capacity, line(rounded_row_words(deepest))),
-            projected=untouched_zeros(3, capacity, line(attention_width)),
-            scores=untouched_zeros(members, TILE_ROWS, line(shape.window)),
-            mixed=untouched_zeros(capacity, line(attention_width)),
-            gate=untouched_zeros(capacity, line(shape.mlp_width)),
-            expanded=untouched_zeros(capacity, line(shape.mlp_width)),
+            hidden=untouched_zeros(capacity, row_width(shape.width)),
+            normed=untouched_zeros(threads, capacity, row_width(shape.width)),
+            row_scales=untouched_zeros(threads, padded(capacity)),
+            rounded=untouched_zeros(threads, capacity, row_width(rounded_row_words(deepest))),
+            projected=untouched_zeros(3, capacity, row_width(attention_width)),
+            scores=untouched_zeros(threads, TILE_ROWS, row_width(shape.window)),
+            mixed=untouched_zeros(capacity, row_width(attention_width)),
+            gate=untouched_zeros(capacity, row_width(shape.mlp_width)),
+            expanded=untouched_zeros(capacity, row_width(shape.mlp_width)),
             logits=untouched_zeros(capacity, padded(shape.vocabulary_size)),
-            sampler_space=untouched_zeros(members, padded(shape.vocabulary_size)),
+            sampler_space=untouched_zeros(threads, padded(shape.vocabulary_size)),
         )

@@ -12,7 +12,7 @@ from letterpress.model.native.pages import Arena
 from letterpress.model.native.vectors import LANES, padded
 from letterpress.model.sampling.distribution import LOG2_E
 
-LARGEST_TABLES = 1 << 21  # floats
+MAX_TABLE_FLOATS = 1 << 21  # floats
 CACHED_BYTES = 24_000_000  # of weights, that a level 3 cache can be expected to keep
 ROWS_AT_ONCE = 16 * LANES  # of a matrix, so that temporary arrays stay small
 
@@ -21,7 +21,7 @@ Layer = tuple[np.ndarray, np.ndarray]  # a weight and its bias
 
 @np.errstate(over="ignore")  # a request that meets such a number is told so
 def pack_weights(shape: Architecture, tensors: Mapping[str, np.ndarray], precision: Precision, arena: Arena) -> Weights:
-    """They are good for as long as `arena` lives."""
+    """Lay the tensors out for the kernel. The result points into `arena`, which must outlive it."""
     packer = _WeightPacker(shape, tensors, precision, arena)
     blocks, ends = np.zeros(shape.blocks, BLOCK), np.zeros(1, ENDS)
     packer.pack_ends(ends[0])  # first, so that the largest tensor is read while memory is emptiest
@@ -76,11 +76,11 @@ class _WeightPacker:
     def pack_block_norms(self, blocks: np.ndarray, ends: np.void) -> None:
         halves = ("attention", "mlp")
         names = [f"blocks.{index}.{half}_norm" for index in range(len(blocks)) for half in halves]
-        places = [block[f"norm_into_{half}"] for block in blocks for half in halves]
+        records = [block[f"norm_into_{half}"] for block in blocks for half in halves]
         if self._shape.norm_place == "after":
-            places = [*places[1:], ends["norm_out_of_blocks"]]
-        for place, name in zip(places, names, strict=True):
-            self._norm(place, self._layer(name))
+            records = [*records[1:], ends["norm_out_of_blocks"]]
+        for record, name in zip(records, names, strict=True):
+            self._norm(record, self._layer(name))
 
     def position_table(self) -> np.ndarray:
         if self._shape.positions != "table":
@@ -97,15 +97,15 @@ class _WeightPacker:
         return self._keep(np.stack([np.cos(angles), signs * np.sin(angles)], axis=1))
 
     def first_tables(self) -> np.ndarray:
-        """The first block's query, key and value without a product, for a plain GPT with a small vocabulary.
+        """Tables that replace the first block's three projections, for a plain GPT with a small vocabulary.
 
-        Apart from the norm's scale they are linear in the token's and the position's vectors:
+        Apart from the norm's scale, the projections are linear in the token's and the position's vectors:
         table[0] + scale * (table[1 + position] + table[1 + window + token]).
         """
         shape = self._shape
         is_plain = (shape.norm, shape.norm_place, shape.positions) == ("layer", "before", "table")
         size = 3 * (shape.vocabulary_size + shape.window) * shape.heads * padded(shape.head_size)
-        if self._in_int8 or not is_plain or shape.kv_heads < shape.heads or size > LARGEST_TABLES:
+        if self._in_int8 or not is_plain or shape.kv_heads < shape.heads or size > MAX_TABLE_FLOATS:
             return np.zeros((0, 0, 0), np.float32)
         gain, shift = self._layer("blocks.0.attention_norm")
         vectors = np.concatenate([self._tensors[f"{name}_table.weight"] for name in ("position", "token")], dtype=float)
@@ -173,7 +173,7 @@ class _WeightPacker:
         return panels
 
     def _int8_panels(self, record: np.void, weight: np.ndarray, is_head: bool) -> np.ndarray:
-        """A mean is added to the outputs' padding too, which only the head's may hold."""
+        """Quantise a matrix. Only the head's gets column means, because a mean is added to the outputs' padding too."""
         outputs, depth = weight.shape
         words = padded(depth) // int8.WORD_CHANNELS
         panels = self._arena.zeros(padded(outputs) // LANES, words, LANES, int8.WORD_CHANNELS, dtype=np.uint8)
@@ -189,7 +189,7 @@ class _WeightPacker:
         return panels
 
     def _keep(self, array: np.ndarray) -> np.ndarray:
-        """A float32 copy in the arena, with each line padded."""
+        """Copy an array into the arena as float32, with each row padded to whole vectors."""
         kept = self._arena.zeros(*array.shape[:-1], padded(array.shape[-1]))
         kept[..., : array.shape[-1]] = array
         return kept

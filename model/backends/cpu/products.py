@@ -57,7 +57,7 @@ def tiled_product(
     depth: int,
     vectors: int,
 ) -> None:
-    """`multiply`, with its arguments spelt out."""
+    """The body of `multiply`, with its arguments as plain integers so that it is compiled only once."""
     tiles = (rows + TILE_ROWS - 1) // TILE_ROWS
     widest = 4 if 4 * rows <= SUMS else 2 if 2 * rows <= SUMS else 1
     widest = max(widest, WIDEST_FULL_TILE)

@@ -46,7 +46,7 @@ class _Tile:
         self._in_floats(lambda step: [emit_from_bfloat16(self.builder, each) for each in self._columns(HALVES, step)])
 
     def _in_floats(self, columns: Callable[[Any], list[Any]]) -> None:
-        """One chain of multiply-adds for each output, which starts from its bias."""
+        """Emit one chain of multiply-adds for each output, which starts from its bias."""
         builder = self.builder
         with builder.if_then(builder.icmp_unsigned("!=", self.bias, NUMBER(0))):
             for row, vector in self.cells:
@@ -57,8 +57,8 @@ class _Tile:
         self._finish()
 
     def in_int8(self) -> None:
-        """Integer sums over each group of a row from `int8.round_rows`, which then join the float ones."""
-        builder, rows = self.builder, self._lines(self.left, self.rows)
+        """Emit integer sums over each group of a row from `int8.round_rows`, and add them to the float sums."""
+        builder, rows = self.builder, self._addresses(self.left, self.rows)
         words = builder.udiv(self.depth, NUMBER(int8.WORD_CHANNELS))
         groups = builder.udiv(builder.add(self.depth, NUMBER(int8.GROUP - 1)), NUMBER(int8.GROUP))
         group_words = NUMBER(int8.GROUP // int8.WORD_CHANNELS)
@@ -86,29 +86,31 @@ class _Tile:
         self._finish()
 
     def _accumulate(self, sums: Any, columns: list[Any], element: Any, step: Any, emit: Callable[..., Any]) -> None:
-        for row, address in enumerate(self._lines(self.left, self.rows)):
+        for row, address in enumerate(self._addresses(self.left, self.rows)):
             factor = emit_splat(self.builder, self._read(address, element, step))
             for vector, column in enumerate(columns):
                 self._update(sums[row, vector], emit, column, factor)
 
     def _columns(self, element: Any, step: Any) -> list[Any]:
         offset = self.builder.mul(step, self.step_bytes)
-        panels = self._lines(self.right, self.vectors)
+        panels = self._addresses(self.right, self.vectors)
         return [self._read(self.builder.add(panel, offset), element, NUMBER(0)) for panel in panels]
 
     def _prefetch(self, step: Any) -> None:
-        """`pace` bytes a step, which is at most a cache line for each vector."""
+        """Prefetch `pace` bytes a step, which is at most a cache line for each vector."""
         builder = self.builder
         address, pace = cgutils.unpack_tuple(builder, self.ahead)
         address = builder.add(address, builder.mul(step, pace))
         with contextlib.ExitStack() as conditions:
-            for line in range(self.vectors):
-                if line != 3:  # the fourth goes with the third
-                    conditions.enter_context(builder.if_then(builder.icmp_signed(">", pace, NUMBER(line * CACHE_LINE))))
-                emit_prefetch(builder, self._pointer(address, FLOATS, NUMBER(line)))
+            for index in range(self.vectors):
+                if index != 3:  # the fourth goes with the third
+                    conditions.enter_context(
+                        builder.if_then(builder.icmp_signed(">", pace, NUMBER(index * CACHE_LINE)))
+                    )
+                emit_prefetch(builder, self._pointer(address, FLOATS, NUMBER(index)))
 
     def _finish(self) -> None:
-        builder, rows = self.builder, self._lines(self.out, self.rows)
+        builder, rows = self.builder, self._addresses(self.out, self.rows)
         with builder.if_then(self.add):
             for row, vector in self.cells:
                 total = builder.fadd(
@@ -125,10 +127,10 @@ class _Tile:
     def _update(self, variable: Any, emit: Callable[..., Any], *factors: Any) -> None:
         self.builder.store(emit(self.builder, *factors, self.builder.load(variable)), variable)
 
-    def _lines(self, corner: Any, count: int) -> list[Any]:
+    def _addresses(self, corner: Any, count: int) -> list[Any]:
         """The addresses of a matrix's first rows or panels."""
         address, stride = cgutils.unpack_tuple(self.builder, corner)
-        return [self.builder.add(address, self.builder.mul(stride, NUMBER(line))) for line in range(count)]
+        return [self.builder.add(address, self.builder.mul(stride, NUMBER(index))) for index in range(count)]
 
     def _pointer(self, address: Any, element: Any, index: Any) -> Any:
         return self.builder.gep(self.builder.inttoptr(address, element.as_pointer()), [index])
@@ -139,7 +141,7 @@ class _Tile:
 
 @contextlib.contextmanager
 def _loop(builder: Any, first: Any, last: Any) -> Iterator[Any]:
-    """One that LLVM leaves as it is. A tile is unrolled already, and copies of it take seconds to compile."""
+    """Emit a loop that LLVM does not unroll. A tile is unrolled already, and each copy takes seconds to compile."""
     with cgutils.for_range(builder, last, start=first) as loop:
         yield loop.index
         end_of_body = builder.block

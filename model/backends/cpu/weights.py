@@ -61,11 +61,11 @@ class Heads(NamedTuple):
     queries: int
     keys: int  # and as many of values
     size: int
-    vectors: int  # in each
+    vectors: int  # in each head
 
 
 class Weights(NamedTuple):
-    """A table that a model has no use for is empty."""
+    """All that the kernel reads of a model. A table that the model has no use for is empty."""
 
     width: int
     heads: Heads
