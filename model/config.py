@@ -1,13 +1,14 @@
 """The architecture record: everything about a model except its weights and its vocabulary."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal, get_args
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, get_args
 
 from letterpress.model.errors import LetterpressError
 
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
 Norm = Literal["layer", "rms"]
+QkNorm = Literal["none", "rms", "layer"]
 NormPlace = Literal["before", "after"]
 Positions = Literal["table", "rotary", "none"]
 AttentionScale = Literal["head_size", "width", "one"]
@@ -16,7 +17,7 @@ Device = Literal["auto", "cpu", "cuda"]
 BackendChoice = Literal["auto", "kernel", "torch"]
 Precision = Literal["float32", "int8"]
 NORM_EPSILON = 1e-5
-CHOICES = {"activation": Activation, "norm": Norm, "norm_place": NormPlace, "positions": Positions}
+CHOICES = {"activation": Activation, "norm": Norm, "norm_place": NormPlace, "positions": Positions, "qk_norm": QkNorm}
 LARGEST = {
     "vocabulary_size": 1 << 18,
     "window": 1 << 14,
@@ -53,6 +54,7 @@ class Architecture:
     positions: Positions = "table"  # learned, or sinusoids stored as one
     rotary_base: float = 10000.0  # "rotary" turns a head's channel i with channel i + head_size / 2
     gated_mlp: bool = False  # activation(mlp_gate(x)) * mlp_expand(x), in place of activation(mlp_expand(x))
+    qk_norm: QkNorm = "none"  # on each head's query and key, before rotary positions turn them
 
     def __post_init__(self) -> None:
         if not self.head_size and self.heads > 0:
@@ -83,6 +85,10 @@ class Architecture:
         if not self.attention_output and self.attention_width != self.width:
             raise LetterpressError("without an attention output layer, the heads together must be as wide as the model")
 
+    def to_json(self) -> dict[str, Any]:
+        """The fields to store. `qk_norm` is left out where it is unused, so that earlier releases can read them."""
+        return {name: value for name, value in asdict(self).items() if (name, value) != ("qk_norm", "none")}
+
     @property
     def attention_width(self) -> int:
         return self.heads * self.head_size
@@ -112,6 +118,9 @@ class Architecture:
             block = f"blocks.{index}"
             layer(f"{block}.attention_norm", (self.width,), self.norm_bias)
             layer(f"{block}.query_key_value", (sum(self.query_key_value_widths), self.width), self.qkv_bias)
+            if self.qk_norm != "none":
+                layer(f"{block}.query_norm", (self.head_size,), self.norm_bias)
+                layer(f"{block}.key_norm", (self.head_size,), self.norm_bias)
             if self.attention_output:
                 layer(f"{block}.attention_output", (self.width, self.attention_width), self.linear_bias)
             layer(f"{block}.mlp_norm", (self.width,), self.norm_bias)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from letterpress.model.config import Activation, Architecture
+from letterpress.model.config import Activation, Architecture, QkNorm
 
 # (block index, query, key, value) -> mixed values, each [batch, heads, time, head_size].
 # Keys and values may have fewer heads.
@@ -50,9 +50,10 @@ class RMSNorm(nn.RMSNorm):
         return normed if self.bias is None else normed + self.bias
 
 
-def _norm(shape: Architecture) -> nn.LayerNorm | RMSNorm:
-    kind = nn.LayerNorm if shape.norm == "layer" else RMSNorm
-    return kind(shape.width, shape.norm_epsilon, bias=shape.norm_bias)
+def _norm(shape: Architecture, kind: QkNorm, width: int) -> nn.Module:
+    if kind == "none":
+        return nn.Identity()
+    return (nn.LayerNorm if kind == "layer" else RMSNorm)(width, shape.norm_epsilon, bias=shape.norm_bias)
 
 
 def with_rotary_positions(attend: Attend, positions: Tensor, shape: Architecture) -> Attend:
@@ -72,14 +73,16 @@ class Block(nn.Module):
     def __init__(self, shape: Architecture, index: int) -> None:
         super().__init__()
         self.shape, self.index = shape, index
-        self.attention_norm = _norm(shape)
+        self.attention_norm = _norm(shape, shape.norm, shape.width)
         self.query_key_value = nn.Linear(shape.width, sum(shape.query_key_value_widths), shape.qkv_bias)
+        self.query_norm = _norm(shape, shape.qk_norm, shape.head_size)
+        self.key_norm = _norm(shape, shape.qk_norm, shape.head_size)
         self.attention_output = (
             nn.Linear(shape.attention_width, shape.width, shape.linear_bias)
             if shape.attention_output
             else nn.Identity()
         )
-        self.mlp_norm = _norm(shape)
+        self.mlp_norm = _norm(shape, shape.norm, shape.width)
         self.mlp_gate = nn.Linear(shape.width, shape.mlp_width, shape.linear_bias) if shape.gated_mlp else None
         self.mlp_expand = nn.Linear(shape.width, shape.mlp_width, shape.linear_bias)
         self.activate = ACTIVATIONS[shape.activation]
@@ -97,6 +100,7 @@ class Block(nn.Module):
         shape = self.shape
         projected = self.query_key_value(inputs).unflatten(-1, (-1, shape.head_size)).transpose(1, 2)
         query, key, value = projected.split([shape.heads, shape.kv_heads, shape.kv_heads], dim=1)
+        query, key = self.query_norm(query), self.key_norm(key)
         mixed = attend(self.index, query, key, value).transpose(1, 2).flatten(2)  # [batch, time, heads * size]
         return self.attention_output(mixed)  # [batch, time, width]
 
@@ -114,7 +118,7 @@ class GPT(nn.Module):
         self.token_table = _table(shape.vocabulary_size, shape.width)
         self.position_table = _table(shape.window, shape.width) if shape.positions == "table" else None
         self.blocks = nn.ModuleList(Block(shape, index) for index in range(shape.blocks))
-        self.final_norm = _norm(shape) if shape.final_norm else nn.Identity()
+        self.final_norm = _norm(shape, shape.norm if shape.final_norm else "none", shape.width)
         self.head = nn.Linear(shape.width, shape.vocabulary_size, shape.head_bias)
         if shape.tied:
             self.head.weight = self.token_table.weight

@@ -54,3 +54,9 @@ def evaluating(module: nn.Module) -> Iterator[None]:
             stack.callback(setattr, part, "training", part.training)
         module.eval()
         yield
+
+
+def summary(error: Exception) -> str:
+    """An exception's class and the start of its message."""
+    first_line = str(error).partition("\n")[0]
+    return f"{type(error).__name__}: {first_line[:200]}"

@@ -22,10 +22,10 @@ class Oracle:
     def affine(self, name, x):
         return x @ self.w[f"{name}.weight"].T + self.w.get(f"{name}.bias", 0) if f"{name}.weight" in self.w else x
 
-    def norm(self, name, x):
+    def norm(self, name, x, kind="norm"):
         if f"{name}.weight" not in self.w:
             return x
-        if self.shape["norm"] == "layer":
+        if self.shape[kind] == "layer":
             x = x - x.mean(-1, keepdims=True)
         z = x / np.sqrt((x * x).mean(-1, keepdims=True) + self.shape["norm_epsilon"])
         return z * self.w[f"{name}.weight"] + self.w.get(f"{name}.bias", 0)
@@ -52,6 +52,7 @@ class Oracle:
         n, heads, size = len(x), self.shape["heads"], self.shape["head_size"]
         qkv = self.affine(f"{b}.query_key_value", x).reshape(n, -1, size).transpose(1, 0, 2)
         q, (k, v) = qkv[:heads], np.split(qkv[heads:], 2)
+        q, k = self.norm(f"{b}.query_norm", q, "qk_norm"), self.norm(f"{b}.key_norm", k, "qk_norm")
         partner = np.arange(heads) * len(k) // heads
         products = self.turn(q) @ self.turn(k)[partner].transpose(0, 2, 1)
         attention.append(softmax(np.where(np.tri(n), products / math.sqrt(size), -np.inf)))

@@ -10,9 +10,9 @@ from torch import nn
 from letterpress.model.config import LARGEST, SamplerName
 from letterpress.model.errors import DoesNotFit, LetterpressError
 from letterpress.model.importing.guessing import layouts
-from letterpress.model.importing.guessing.assembling import assemble
+from letterpress.model.importing.guessing.assembling import Impossible, assemble
 from letterpress.model.importing.guessing.comparing import Mismatch, Texts, verified_settings
-from letterpress.model.importing.guessing.live import LiveModel, summary
+from letterpress.model.importing.guessing.live import LiveModel
 from letterpress.model.importing.guessing.search import check_shapes, options_for
 from letterpress.model.importing.guessing.tracing import Trace, trace
 from letterpress.model.importing.guessing.window import shown_window
@@ -22,7 +22,7 @@ from letterpress.model.importing.recognising.parts import Parts
 from letterpress.model.importing.vocabulary import tokenizer_for
 from letterpress.model.storage.model import Defaults, Model
 from letterpress.model.tokenizers.base import Tokenizer
-from letterpress.model.user_model import device_of, evaluating, unwrapped
+from letterpress.model.user_model import device_of, evaluating, summary, unwrapped
 
 # When a model is refused, one of these torch calls in its forward pass says more than its shapes or logits do.
 FOREIGN_CALLS = {
@@ -89,13 +89,13 @@ def _convert(
     live: LiveModel, tokenizer: Tokenizer, texts: Texts, window: int | None, sampler: SamplerName | None
 ) -> Model:
     traced = trace(live, texts.random(1, min(2, window or 2))[0])
-    failures: list[NotServed] = []
+    failures: list[LetterpressError] = []
     for parts in _possible_parts(traced, live.logits_width):
         try:
             check_shapes(parts, options_for(parts))
             size = _window(live, parts, window)
             settings, difference = verified_settings(live, parts, texts, size)
-        except NotServed as failure:
+        except (NotServed, Impossible) as failure:
             failures.append(failure)
             continue
         architecture, tensors = assemble(parts, settings, len(tokenizer.pieces), size)

@@ -23,7 +23,7 @@ from letterpress.model.tokenizers.chat import ChatTemplate
 from letterpress.model.tokenizers.letters import LetterTokenizer
 from letterpress.model.tokenizers.words import from_definition
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3  # the newest that is read
 KNOWN_LINES = "known_lines"  # the one tensor that is not a weight
 EDITABLE = ("defaults", "origin")  # what the checksum leaves out
 SHIPPED = Path(__file__).parents[2] / "weights"
@@ -167,8 +167,9 @@ def _is_ours(folder: Path, name: str) -> bool:
 def write_model(model: Model, folder: Path, replace: bool = False) -> None:
     """At whatever moment the process dies, the folder holds the model that it had or this one."""
     config = {
-        "format_version": FORMAT_VERSION,
-        "architecture": dataclasses.asdict(model.architecture),
+        # The oldest format that holds the model, so that earlier releases read all that they can run.
+        "format_version": 2 if model.architecture.qk_norm == "none" else 3,
+        "architecture": model.architecture.to_json(),
         "defaults": dataclasses.asdict(model.defaults),
         "verification": model.verification,
         "origin": model.origin,

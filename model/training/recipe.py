@@ -61,8 +61,8 @@ class Recipe:
             )
 
     def options(self) -> Options:
-        flat = dataclasses.asdict(self)
-        return flat.pop("architecture") | flat
+        others = {name: value for name, value in dataclasses.asdict(self).items() if name != "architecture"}
+        return self.architecture.to_json() | others
 
     @classmethod
     def from_options(cls, options: Options) -> "Recipe":

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 from typer import Option
 
-from letterpress.model.config import Activation, AttentionScale, Norm, NormPlace, SamplerName
+from letterpress.model.config import Activation, AttentionScale, Norm, NormPlace, QkNorm, SamplerName
 from letterpress.model.errors import LetterpressError
 from letterpress.model.importing.guessing.settings import (
     PositionKind,
@@ -55,6 +55,7 @@ def import_checkpoint(
     qkv_order: Annotated[QkvOrder | None, Option(help="The order of queries, keys and values.")] = None,
     qkv_grouping: Annotated[QkvGrouping | None, Option(help="Whether that order repeats for each head.")] = None,
     gate: Annotated[Which | None, Option(help="Which input of a gated MLP goes through the activation.")] = None,
+    qk_norm: Annotated[QkNorm | None, Option(help="The kind of norm on each head's queries and keys.")] = None,
     threads: Annotated[int | None, Option(min=1, help="By default one, and more for a large file.")] = None,
     force: Annotated[bool, Option("--force", help="Replace the model in --out.")] = False,
 ) -> None:

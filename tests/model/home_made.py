@@ -39,12 +39,13 @@ CHOICES = {  # the first of each is the plain one
     "tied": [False, True],
     "returns": ["all", "a tuple", "the last"],
 }
+UNLESS_CHOSEN = {"twist": None, "qk_norm": None}
 
 
 def design(seed=None, **chosen):
     """Random for a seed; otherwise plain."""
     pick = random.Random(seed).choice if seed is not None else lambda options: options[0]
-    shape = SimpleNamespace(**{name: pick(options) for name, options in CHOICES.items()} | {"twist": None} | chosen)
+    shape = SimpleNamespace(**{name: pick(options) for name, options in CHOICES.items()} | UNLESS_CHOSEN | chosen)
     shape.heads, shape.kv_heads = shape.heads
     shape.width = shape.heads * shape.head_size
     shape.random = None if seed is None else random.Random(seed)
@@ -105,7 +106,10 @@ class Attention(Named):
         else:
             sizes = self.widths if shape.projections == "separate" else [sum(self.widths)]
         layers = nn.ModuleList(nn.Linear(shape.width, size, shape.bias) for size in sizes)
-        self.keep(shape, layers=layers, out=nn.Linear(shape.width, shape.width, shape.bias) if shape.output else None)
+        out = nn.Linear(shape.width, shape.width, shape.bias) if shape.output else None
+        kind = {"rms": nn.RMSNorm, "layer": nn.LayerNorm, None: nn.Identity}[shape.qk_norm]
+        q_norm, k_norm = (kind(shape.head_size, shape.epsilon) for _ in "qk")
+        self.keep(shape, layers=layers, out=out, q_norm=q_norm, k_norm=q_norm if shape.twist == "one norm" else k_norm)
 
     def forward(self, x):
         shape, length = self.shape, x.shape[1]
@@ -113,8 +117,14 @@ class Attention(Named):
         projected = torch.cat([layer(x) for layer in self.part.layers], -1).unflatten(-1, (groups, -1))
         by_role = dict(zip(shape.order, projected.split([width // groups for width in self.widths], -1), strict=True))
         q, k, v = (by_role[role].reshape(len(x), length, -1, shape.head_size).transpose(1, 2) for role in "qkv")
+        if shape.twist == "keys first":
+            k, q = self.part.k_norm(k), self.part.q_norm(q)
+        elif shape.twist != "norms after turning":
+            q, k = self.part.q_norm(q), self.part.k_norm(k)
         if shape.positions in ("pairs", "halves"):
             q, k = rotated(shape, q), rotated(shape, k)
+        if shape.twist == "norms after turning":
+            q, k = self.part.q_norm(q), self.part.k_norm(k)
         k, v = (each.repeat_interleave(shape.heads // shape.kv_heads, 1) for each in (k, v))
         scores = q @ k.mT / {"head_size": shape.head_size, "width": shape.width, "one": 1}[shape.scale] ** 0.5
         distance = torch.arange(length)[:, None] - torch.arange(length)

@@ -55,6 +55,8 @@ SHAPES = {
     "narrow heads, odd MLP": {"width": 20, "head_size": 5, "mlp_width": 37},
     "window of 1": {"window": 1},
     "llama": LLAMA,
+    "qwen3": LLAMA | {"qk_norm": "rms", "head_size": 22},
+    "a plain GPT with norms on queries and keys": {"qk_norm": "layer"},
     "norms after sums": {"norm_place": "after", "final_norm": False, "width": 36, "norm_epsilon": 0.01},
     "no positions, one key head": {"positions": "none", "kv_heads": 1, "activation": "silu"},
     **{f"random variant {seed}": random_variant(seed) for seed in range(8)},

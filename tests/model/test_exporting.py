@@ -29,6 +29,9 @@ STOI = {letter: token for token, letter in enumerate(LETTERS)}
         design(blocks=1, twist="scaled tables", scaled_tokens=True, tied=True),
         design(blocks=1, twist="scaled logits", tied=True),
         design(blocks=1, twist="an alias"),
+        design(blocks=1, qk_norm="rms", positions="pairs", heads=(4, 2), scale="width"),
+        design(qk_norm="layer", twist="keys first", post_norm=True, projections="separate"),
+        design(blocks=1, qk_norm="rms", twist="one norm"),
     ],
     ids=lambda shape: shape.twist,
 )
@@ -73,7 +76,7 @@ class Recurrent(nn.Module):
 
 
 def with_window(model, window):
-    model.block_size = model.shape.window = window
+    model.block_size = window
     return model
 
 
@@ -81,6 +84,10 @@ def with_window(model, window):
     ("make", "cause"),
     [
         (Recurrent, "uses an LSTM"),
+        (
+            lambda: as_if_trained(design(blocks=1, qk_norm="rms", positions="halves", twist="norms after turning")),
+            "attention or its positions differ",
+        ),
         (lambda: as_if_trained(design()).bfloat16(), "computes in bfloat16"),
         (lambda: as_if_trained(design()).forward, "only a torch.nn.Module shows its weights"),
         (lambda: with_window(as_if_trained(design(positions="pairs")), 40960), "window of 40,960 tokens"),
@@ -213,7 +220,8 @@ def test_padding_ids_are_cut_off_and_still_use_up_their_draws():
 
 def test_the_window_is_asked_for_if_the_model_does_not_show_it():
     model = as_if_trained(design(positions="stored sinusoids"))
-    del model.block_size, model.shape.window
+    del model.block_size
+    model.part.blocks[0].window = 4  # as a layer of local attention has
     with pytest.raises(letterpress.LetterpressError, match="give window="):
         letterpress.export(model, LETTERS, "mine")
     assert read_model(letterpress.export(model, LETTERS, "mine", window=9)).architecture.window == 9

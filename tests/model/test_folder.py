@@ -213,7 +213,7 @@ def other_heads(content):
         ("model.safetensors", lambda content: content[:-4] + bytes(4), "checksum"),
         ("config.json", lambda content: content[:50], "not JSON"),
         ("config.json", lambda content: b"[]", "not Letterpress's"),
-        ("config.json", edited(format_version=3), "newer Letterpress"),
+        ("config.json", edited(format_version=4), "newer Letterpress"),
         ("config.json", edited(format_version=1), "checksum"),
         ("config.json", edited(vocabulary=list(LETTERS[::-1])), "checksum"),
         ("config.json", other_heads, "checksum"),

@@ -361,6 +361,7 @@ def trained_on(text, steps=150, **chosen):
     [
         ({"post_norm": True, "final_norm": False, "positions": "sinusoids"}, ["--window", 12]),
         ({"final_norm": "never called", "scaled_tokens": True}, []),
+        ({"qk_norm": "layer"}, []),
         (
             {"rms": True, "gated": True, "positions": "pairs", "heads": (4, 2), "activation": "silu"},
             ["--window", 12, "--norm-epsilon", 1e-5, "--activation", "silu"],

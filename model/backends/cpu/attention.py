@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from letterpress.model.backends.cpu.layers import Record, linear_columns
+from letterpress.model.backends.cpu.layers import Record, linear_columns, normalise_columns
 from letterpress.model.backends.cpu.memory import KEY, QUERY, VALUE, KVCache, Scratch
 from letterpress.model.backends.cpu.products import ABSENT, BFLOAT16, FLOAT32, SET, Right, corner, multiply
 from letterpress.model.backends.cpu.thread_group import Portion, column_slice
 from letterpress.model.backends.cpu.tiles import TILE_ROWS
-from letterpress.model.backends.cpu.weights import Heads, Weights
+from letterpress.model.backends.cpu.weights import NO_NORM, Heads, Weights
 from letterpress.model.backends.passes import Batch, Work
 from letterpress.model.native.compiler import compiled, inlined
 from letterpress.model.native.vectors import (
@@ -49,7 +49,13 @@ def project(
                 store(out[index], at, fma(load(position, at) + load(token, at), scale, load(table[0], at)))
     else:
         linear_columns(scratch.normed[rank], layer, out, SET, scratch.rounded[rank], portion, first, last)
-    if part != VALUE and len(weights.rotary_table):
+    if part == VALUE:
+        return
+    norm = weights.blocks[block].query_norm if part == QUERY else weights.blocks[block].key_norm
+    if norm.kind != NO_NORM:
+        for head in range(first_head, last_head):
+            normalise_columns(out, norm, out, scratch.row_scales[rank], portion, head * heads.vectors * LANES)
+    if len(weights.rotary_table):
         for index in range(portion.first, portion.last):
             _rotate(out[index], weights.rotary_table[batch.positions[index].position], first_head, last_head)
 

@@ -12,7 +12,7 @@ from letterpress.model.backends.cpu.tiles import WIDEST_TILE
 from letterpress.model.backends.cpu.weights import GELU, GELU_TANH, LAYER_NORM, NO_NORM, RELU
 from letterpress.model.backends.passes import Batch
 from letterpress.model.native.addresses import array_in
-from letterpress.model.native.compiler import compiled, inlined
+from letterpress.model.native.compiler import compiled, constant, inlined
 from letterpress.model.native.vectors import (
     LANES,
     Vector,
@@ -31,6 +31,7 @@ from letterpress.model.sampling.distribution import LOG2_E
 
 TANH_SCALE = -2 * math.sqrt(2 / math.pi) * LOG2_E
 FLOAT, BYTE = np.dtype(np.float32), np.dtype(np.uint8)
+FIRST_COLUMN = constant(0)
 
 Record = Any  # of one of the types in weights.py
 
@@ -69,29 +70,41 @@ def _add_token(table: Record, token: int, vector: np.ndarray, first: int, last: 
 
 @compiled
 def normalise(hidden: np.ndarray, norm: Record, normed: np.ndarray, scales: np.ndarray, portion: Portion) -> None:
-    """Apply a norm to whole rows. It takes three sweeps, so that the CPU overlaps one row's sums with the next's."""
+    """Apply a norm to whole rows, or copy them where there is no norm."""
     if norm.kind == NO_NORM:
         for index in range(portion.first, portion.last):
             for at in range(0, hidden.shape[1], LANES):
                 store(normed[index], at, load(hidden[index], at))
-        return
+    else:
+        normalise_columns(hidden, norm, normed, scales, portion, FIRST_COLUMN)
+
+
+@compiled
+def normalise_columns(
+    hidden: np.ndarray, norm: Record, normed: np.ndarray, scales: np.ndarray, portion: Portion, first: int
+) -> None:
+    """Apply a norm to the columns from `first` on, in place if `normed` is `hidden`.
+
+    It takes three sweeps, so that the CPU overlaps one row's sums with the next's.
+    """
     width, gain, shift = norm.width, array_in(norm.gain, FLOAT), array_in(norm.shift, FLOAT)
     for index in range(portion.first, portion.last):
         total = splat(0)
         for at in range(0, width if norm.kind == LAYER_NORM else 0, LANES):
-            total = total + load(hidden[index], at)
+            total = total + load(hidden[index], first + at)
         scales[index] = lane_sum(total) / np.float32(width)
     for index in range(portion.first, portion.last):
         mean, squares = scales[index], splat(0)
         for at in range(0, width, LANES):
-            centred = load_up_to(hidden[index], at, width, mean) - mean
-            store(normed[index], at, centred)
+            centred = load_up_to(hidden[index], first + at, first + width, mean) - mean
+            store(normed[index], first + at, centred)
             squares = fma(centred, centred, squares)
         scales[index] = np.float32(1) / np.sqrt(lane_sum(squares) / np.float32(width) + norm.epsilon)
     for index in range(portion.first, portion.last):
         scale = scales[index]
         for at in range(0, width, LANES):
-            store(normed[index], at, fma(load(normed[index], at) * scale, load(gain, at), load(shift, at)))
+            scaled = load(normed[index], first + at) * scale
+            store(normed[index], first + at, fma(scaled, load(gain, at), load(shift, at)))
 
 
 @compiled

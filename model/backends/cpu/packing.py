@@ -6,7 +6,7 @@ import numpy as np
 
 from letterpress.model.backends.cpu import int8
 from letterpress.model.backends.cpu.weights import ACTIVATIONS, BLOCK, ENDS, NORMS, Heads, Weights
-from letterpress.model.config import Architecture, Precision
+from letterpress.model.config import Architecture, Precision, QkNorm
 from letterpress.model.native.addresses import span_of
 from letterpress.model.native.pages import Arena
 from letterpress.model.native.vectors import LANES, padded
@@ -48,6 +48,8 @@ class _WeightPacker:
         self._shape, self._tensors, self._in_int8, self._arena = shape, tensors, precision == "int8", arena
         # For a row or two the CPU fetches ahead well enough itself, but not int8's short panels from main memory.
         self._rows_to_prefetch = 1 if self._in_int8 and shape.parameters > CACHED_BYTES else 3
+        # Attention's scale, for a softmax in base 2. It is folded into the last layer that a query passes.
+        self._score_scale = LOG2_E * shape.head_size**-0.5
 
     def pack_ends(self, ends: np.void) -> None:
         shape = self._shape
@@ -59,12 +61,16 @@ class _WeightPacker:
         else:
             self._linear(ends["token_table"], self._layer("token_table"))
         if shape.final_norm:
-            self._norm(ends["final_norm"], self._layer("final_norm"))
+            self._norm(ends["final_norm"], self._layer("final_norm"), shape.norm)
 
     def pack_block(self, block: np.void, name: str) -> None:
         shape = self._shape
         for part, layer in zip(("query", "key", "value"), self._projections(name), strict=True):
             self._linear(block[part], layer)
+        if shape.qk_norm != "none":
+            for part, factor in (("query_norm", self._score_scale), ("key_norm", 1)):
+                gain, shift = (self._pair_up(array * factor) for array in self._layer(f"{name}.{part}"))
+                self._norm(block[part], (gain, shift), shape.qk_norm)
         if shape.attention_output:
             weight, bias = self._layer(f"{name}.attention_output")
         else:
@@ -80,7 +86,7 @@ class _WeightPacker:
         if self._shape.norm_place == "after":
             records = [*records[1:], ends["norm_out_of_blocks"]]
         for record, name in zip(records, names, strict=True):
-            self._norm(record, self._layer(name))
+            self._norm(record, self._layer(name), self._shape.norm)
 
     def position_table(self) -> np.ndarray:
         if self._shape.positions != "table":
@@ -103,7 +109,12 @@ class _WeightPacker:
         table[0] + scale * (table[1 + position] + table[1 + window + token]).
         """
         shape = self._shape
-        is_plain = (shape.norm, shape.norm_place, shape.positions) == ("layer", "before", "table")
+        is_plain = (shape.norm, shape.norm_place, shape.positions, shape.qk_norm) == (
+            "layer",
+            "before",
+            "table",
+            "none",
+        )
         size = 3 * (shape.vocabulary_size + shape.window) * shape.heads * padded(shape.head_size)
         if self._in_int8 or not is_plain or shape.kv_heads < shape.heads or size > MAX_TABLE_FLOATS:
             return np.zeros((0, 0, 0), np.float32)
@@ -130,16 +141,17 @@ class _WeightPacker:
 
         def split(array: np.ndarray) -> list[np.ndarray]:
             query, key, value = np.split(array, cuts)
-            query = query * (LOG2_E * shape.head_size**-0.5)  # attention's scale, for a softmax in base 2
-            if shape.positions == "rotary":
-                query, key = self._pair_up(query), self._pair_up(key)
-            return [self._pad_heads(part) for part in (query, key, value)]
+            if shape.qk_norm == "none":
+                query = query * self._score_scale
+            return [self._pad_heads(part) for part in (self._pair_up(query), self._pair_up(key), value)]
 
         weight, bias = self._layer(f"{block}.query_key_value")
         return list(zip(split(weight), split(bias), strict=True))
 
     def _pair_up(self, array: np.ndarray) -> np.ndarray:
-        """Put the channels that turn together side by side, so that they share a vector."""
+        """Put the channels that rotary positions turn together side by side, so that they share a vector."""
+        if self._shape.positions != "rotary":
+            return array
         halves = array.reshape(-1, 2, self._shape.head_size // 2, *array.shape[1:])
         return halves.swapaxes(1, 2).reshape(array.shape)
 
@@ -152,9 +164,8 @@ class _WeightPacker:
         spread[:, :size] = array.reshape(-1, size, *rest)
         return spread.reshape(-1, *rest)
 
-    def _norm(self, record: np.void, layer: Layer) -> None:
-        shape = self._shape
-        record["kind"], record["width"], record["epsilon"] = NORMS[shape.norm], shape.width, shape.norm_epsilon
+    def _norm(self, record: np.void, layer: Layer, kind: QkNorm) -> None:
+        record["kind"], record["width"], record["epsilon"] = NORMS[kind], len(layer[0]), self._shape.norm_epsilon
         record["gain"], record["shift"] = (span_of(self._keep(array)) for array in layer)
 
     def _linear(self, record: np.void, layer: Layer, is_head: bool = False) -> None:

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from letterpress.model.config import Activation, Norm
+from letterpress.model.config import Activation, QkNorm
 from letterpress.model.native.addresses import SPAN
 
 RELU, GELU, GELU_TANH, SILU = range(4)
 ACTIVATIONS: dict[Activation, int] = {"relu": RELU, "gelu": GELU, "gelu_tanh": GELU_TANH, "silu": SILU}
 NO_NORM, LAYER_NORM, RMS_NORM = range(3)
-NORMS: dict[Norm, int] = {"layer": LAYER_NORM, "rms": RMS_NORM}
+NORMS: dict[QkNorm, int] = {"none": NO_NORM, "layer": LAYER_NORM, "rms": RMS_NORM}
 
 # Layers are records that point into an arena, so passing one to a function costs one register. All zeros is no layer.
 NORM = np.dtype([("kind", "i8"), ("width", "i8"), ("epsilon", "f4"), ("gain", SPAN), ("shift", SPAN)], align=True)
@@ -38,6 +38,8 @@ BLOCK = np.dtype(
         ("query", LINEAR),
         ("key", LINEAR),
         ("value", LINEAR),
+        ("query_norm", NORM),
+        ("key_norm", NORM),
         ("attention_output", LINEAR),
         ("norm_into_mlp", NORM),
         ("mlp_gate", LINEAR),

@@ -25,6 +25,9 @@ def assemble(
     if settings.positions.startswith("rotary") and head_size % 2:
         raise Impossible(f"rotary positions turn pairs of channels, so a head cannot have {head_size}")
 
+    if bool(parts.blocks[0].qk_norms) != (settings.qk_norm != "none"):
+        raise Impossible(f"--qk-norm is {settings.qk_norm}, but the model's tensors say otherwise")
+
     _check_alike(parts.blocks)
     layers = _outer_layers(parts, settings, vocabulary_size, window)
     for index, block in enumerate(parts.blocks):
@@ -48,6 +51,7 @@ def assemble(
         norm=settings.norm,
         norm_epsilon=settings.norm_epsilon,
         norm_place=settings.norm_place,
+        qk_norm=settings.qk_norm,
         final_norm="final_norm" in layers,
         positions=OUR_POSITIONS.get(settings.positions, "table"),
         rotary_base=settings.position_base if settings.positions.startswith("rotary") else Architecture.rotary_base,
@@ -62,12 +66,12 @@ def assemble(
 
 
 def _check_alike(blocks: list[BlockLayers]) -> None:
-    def optional_layers(block: BlockLayers) -> tuple[bool, int]:
-        return block.attention_output is not None, len(block.mlp_inputs)
+    def optional_layers(block: BlockLayers) -> tuple[bool, int, int]:
+        return block.attention_output is not None, len(block.mlp_inputs), len(block.qk_norms)
 
     for block in blocks:
         if optional_layers(block) != optional_layers(blocks[0]):
-            layers = [*filter(None, [block.attention_output]), *block.mlp_inputs]
+            layers = [*filter(None, [block.attention_output]), *block.mlp_inputs, *block.qk_norms]
             raise NotServed("a block has other layers than the first", layers)
 
 
@@ -125,7 +129,29 @@ def _block_layers(parts: Parts, block: BlockLayers, settings: Settings) -> dict[
         "mlp_expand": expand,
         "mlp_contract": block.mlp_contract,
     }
+    if block.qk_norms:
+        query_norm, key_norm = (_our_norm(norm, parts, settings) for norm in block.qk_norms)
+        layers |= {"query_norm": query_norm.times(_query_factor(parts, settings)), "key_norm": key_norm}
     return {place: layer for place, layer in layers.items() if layer is not None}
+
+
+def _our_norm(norm: Layer, parts: Parts, settings: Settings) -> Layer:
+    """A norm on queries or keys, with its channels in the order that `_our_rows` gives them."""
+    head_size = parts.query_width // settings.heads
+    if norm.weight.shape != (head_size,):
+        raise Misfit(norm)
+    if settings.positions != "rotary_pairs":
+        return norm
+    bias = None if norm.bias is None else _pairs_to_halves(norm.bias, head_size)
+    return Layer(norm.name, _pairs_to_halves(norm.weight, head_size), bias)
+
+
+def _query_factor(parts: Parts, settings: Settings) -> float:
+    """The factor on queries that turns our attention scale, the root of the head size, into the model's."""
+    head_size = parts.query_width // settings.heads
+    return float(
+        (head_size / {"head_size": head_size, "width": parts.width, "one": 1}[settings.attention_scale]) ** 0.5
+    )
 
 
 def _our_rows(rows: np.ndarray, parts: Parts, settings: Settings) -> np.ndarray:
@@ -137,8 +163,9 @@ def _our_rows(rows: np.ndarray, parts: Parts, settings: Settings) -> np.ndarray:
     query, key, value = (pieces[settings.qkv_order.index(role)].reshape(-1, *rows.shape[1:]) for role in "qkv")
     if settings.positions == "rotary_pairs":
         query, key = _pairs_to_halves(query, head_size), _pairs_to_halves(key, head_size)
-    divisor = {"head_size": head_size, "width": parts.width, "one": 1}[settings.attention_scale]
-    return np.concatenate([query * np.float32((head_size / divisor) ** 0.5), key, value])
+    if settings.qk_norm == "none":  # a norm would undo the factor, so there it goes into the norm's gain
+        query = query * np.float32(_query_factor(parts, settings))
+    return np.concatenate([query, key, value])
 
 
 def _pairs_to_halves(rows: np.ndarray, head_size: int) -> np.ndarray:

@@ -68,6 +68,8 @@ def _suggested_by_tensors(parts: Parts) -> dict[str, Any]:
         suggested["positions"] = "table"
     if parts.block_norms[0].bias is not None:
         suggested["norm"] = "layer"
+    if any(norm.bias is not None for norm in parts.blocks[0].qk_norms):
+        suggested["qk_norm"] = "layer"
     if not all(map(_is_untrained, parts.block_norms)):  # then a norm that never moved was never called
         if idle := list(filter(_is_untrained, parts.block_norms)):
             raise NotServed("a norm in a block was never trained, so the model's code does not call it", idle)

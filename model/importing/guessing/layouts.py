@@ -109,4 +109,5 @@ def _has_all_parts(layout: Layout, parts: Parts) -> bool:
         and (len(block.mlp_inputs) == 2) == ("gate" in layout.settings)
         and parts.final_norm is not None
         and block.attention_output is not None
+        and not block.qk_norms
     )

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from letterpress.model.errors import DoesNotFit, LetterpressError
 from letterpress.model.importing.reading.checkpoint import Records
-from letterpress.model.user_model import device_of, read_logits
+from letterpress.model.user_model import device_of, read_logits, summary
 
 MAX_LOGITS = 1 << 22  # that are kept of one text; beyond that, positions are left out at even distances
 
@@ -90,9 +90,3 @@ class LiveModel:
 def as_array(tensor: Tensor) -> np.ndarray:
     tensor = tensor.detach().cpu()
     return (tensor.float() if tensor.is_floating_point() else tensor).numpy()
-
-
-def summary(error: Exception) -> str:
-    """An exception's class and the start of its message."""
-    first_line = str(error).partition("\n")[0]
-    return f"{type(error).__name__}: {first_line[:200]}"

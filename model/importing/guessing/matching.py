@@ -58,7 +58,7 @@ class Probe:
 def match_single_tokens(probe: Probe, parts: Parts) -> Settings:
     """A token alone attends only to itself, so most of attention's settings cannot hide the others."""
     options = _options(parts)
-    options |= {field: options[field][:1] for field in ("attention_scale", "position_base")}
+    options |= {field: options[field][:1] for field in ("attention_scale", "position_base", "qk_norm")}
     settings = _polished(usual_settings(options), options, probe)
     if not probe.matches(settings):  # the search may be stuck, so it begins again from other ways to read the rows
         starts = combinations(usual_settings(options), options, WIRING)
@@ -88,7 +88,8 @@ def match_attention(single: Probe, short: Probe, whole: Probe, parts: Parts, set
     trials = combinations(settings, options, ["heads", "qkv_grouping", "qkv_order"])
     trials = [trial for trial in trials if single.error(trial) <= as_good]
     options["positions"] = ADDING_NOTHING if settings.positions in ADDING_NOTHING else [settings.positions]
-    trials = [each for trial in trials for each in combinations(trial, options, ["positions", "attention_scale"])]
+    unseen = ["positions", "attention_scale", "qk_norm"]
+    trials = [each for trial in trials for each in combinations(trial, options, unseen)]
 
     best = min(trials, key=short.error)
     tried: set[Settings] = set()

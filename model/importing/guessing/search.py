@@ -11,7 +11,7 @@ from letterpress.model.importing.recognising.parts import Parts
 Options = Mapping[str, Sequence[Any]]  # by field of `Settings`, the usual option first
 Error = Callable[[Settings], float]  # infinite for impossible settings
 
-SMALLEST_HEAD, MOST_HEADS, USUAL_HEADS = 2, 64, 4
+MIN_HEAD_SIZE, MAX_HEADS, USUAL_HEADS = 2, 64, 4
 POSITION_BASES = (10_000.0, 100.0, 1000.0, 100_000.0, 1_000_000.0)
 NORM_EPSILONS = (1e-5, 1e-6, 1e-8, 1e-12, 1e-4, 1e-3)
 # Settings that can hide each other: getting only one of them right need not lower the error.
@@ -33,14 +33,17 @@ def options_for(parts: Parts) -> dict[str, Sequence[Any]]:
         options["final_norm"] = ("unused",)
     if len(parts.blocks[0].mlp_inputs) == 1:
         options["gate"] = ("first",)
+    options["qk_norm"] = ("rms", "layer") if parts.blocks[0].qk_norms else ("none",)
     return options | {field: (value,) for field, value in parts.shown.items()}
 
 
 def _head_counts(parts: Parts) -> list[int]:
-    width = parts.query_width
+    width, qk_norms = parts.query_width, parts.blocks[0].qk_norms
+    if qk_norms:  # each is as wide as a head
+        return [max(1, width // len(qk_norms[0].weight))]
     counts = [
         count
-        for count in range(1, min(MOST_HEADS, width // SMALLEST_HEAD) + 1)
+        for count in range(1, min(MAX_HEADS, width // MIN_HEAD_SIZE) + 1)
         if width % count == 0 and parts.key_width % (width // count) == 0
     ]
     return sorted(counts, key=lambda count: abs(count - USUAL_HEADS)) or [width]

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NamedTuple
 
-from letterpress.model.config import NORM_EPSILON, Activation, AttentionScale, Norm, NormPlace
+from letterpress.model.config import NORM_EPSILON, Activation, AttentionScale, Norm, NormPlace, QkNorm
 
 Which = Literal["first", "second"]  # of two tensors, in the order of the file
 Use = Literal["used", "unused"]
@@ -30,6 +30,7 @@ class Settings(NamedTuple):
     qkv_order: QkvOrder = "qkv"  # of the projections' rows
     qkv_grouping: QkvGrouping = "whole"  # all the queries come together, or each head's come with its keys and values
     gate: Which = "first"  # the input of a gated MLP that goes through the activation
+    qk_norm: QkNorm = "none"  # the kind of norm on each head's queries and keys
 
     def changed(self, changes: dict[str, Any]) -> "Settings":
         return self._replace(**changes)

@@ -26,6 +26,7 @@ QUERY_KEY_VALUE = (
     {"k", "key", "keys", "wk", "tokeys", "kproj"},
     {"v", "value", "values", "wv", "tovalues", "vproj"},
 )
+QK_NORMS = (QUERY_KEY_VALUE[0] | {"qnorm"}, QUERY_KEY_VALUE[1] | {"knorm"})
 GATE, MLP_NORM = "gate(?!d)", "ff|feed|mlp|post"
 USUAL_ROWS = {"qkv_order": "qkv", "qkv_grouping": "whole"}
 
@@ -71,8 +72,14 @@ def _in_order(layers: list[Layer]) -> list[Layer]:
     return sorted(layers, key=place)
 
 
+def _qk_norms(layers: list[Layer]) -> list[Layer]:
+    """The norms that are named after the queries, and then those named after the keys."""
+    norms = norms_in(layers)
+    return [norm for hints in QK_NORMS for norm in norms if hints & set(words_of(norm.name.rpartition(".")[2]))]
+
+
 def _is_enough_for_a_block(layers: list[Layer]) -> bool:
-    return len(norms_in(layers)) >= 2 and len(matrices_in(layers)) >= 3
+    return len(norms_in(_without(layers, _qk_norms(layers)))) >= 2 and len(matrices_in(layers)) >= 3
 
 
 def _nested_blocks(layers: list[Layer]) -> list[list[Layer]]:
@@ -96,7 +103,9 @@ def _numbered_blocks(layers: list[Layer]) -> list[list[Layer]]:
 
 class _BlockReader:
     def __init__(self, layers: list[Layer]) -> None:
-        self._layers, self._width = layers, len(norms_in(layers)[0].weight)
+        self._qk_norms = _qk_norms(layers)
+        self._layers = _without(layers, self._qk_norms)
+        self._width = len(norms_in(self._layers)[0].weight)
         self._prefix = commonprefix([layer.name for layer in layers]).rpartition(".")[0]
         self.shown: dict[str, Any] = {}
 
@@ -107,7 +116,13 @@ class _BlockReader:
             raise self._refusal()
         output = self._attention_output(rest, projections[0])
         mlp = self._mlp(_without(rest, [output]), input_axis=0 if is_transposed(projections[0], self._width) else 1)
-        return BlockLayers.of(self._norms(), projections, output, mlp)
+        self._check_qk_norms(query_width=self._width if output is None else output.weight.shape[1])
+        return BlockLayers.of(self._norms(), projections, output, mlp)._replace(qk_norms=tuple(self._qk_norms))
+
+    def _check_qk_norms(self, query_width: int) -> None:
+        """A norm as wide as all the queries may span several heads, which the kernel's does not."""
+        if len(self._qk_norms) not in (0, 2) or any(len(norm.weight) >= query_width for norm in self._qk_norms):
+            raise NotServed("queries and keys do not have one norm each, as wide as a head", self._qk_norms)
 
     def _refusal(self) -> NotServed:
         return NotServed("a block does not consist of two norms, attention and an MLP", self._layers[::-1])

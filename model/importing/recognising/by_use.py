@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from letterpress.model.importing.recognising.layers import Layer, NotServed, norms_in
+from letterpress.model.importing.recognising.layers import Layer, NotServed, matrices_in, norms_in
 from letterpress.model.importing.recognising.parts import BlockLayers, Parts
+
+NORMS_IN_A_BLOCK = (2, 4, 3)  # attention's and the MLP's; with one each for queries and keys; or with one for both
 
 
 class Factors(NamedTuple):
@@ -20,14 +22,14 @@ class Factors(NamedTuple):
 
 def possible_parts(layers: list[Layer], logits_width: int, factors: Factors) -> list[Parts]:
     """The ways to read the layers as one or two tables, equal blocks, and perhaps a final norm and a head."""
-    block_count, has_final_norm = divmod(len(norms_in(layers)), 2)
-    if not block_count:
+    if len(norms_in(layers)) < 2:
         raise NotServed("the model has no blocks with two norms that have weights", layers)
     # A factor is folded into its layer. It may have been part of a norm, so the layers are also tried as they are.
     found = [
         parts
         for folded in dict.fromkeys([factors, Factors()])
-        for parts in _readings(layers, logits_width, folded, block_count, bool(has_final_norm))
+        for norms_in_a_block in NORMS_IN_A_BLOCK
+        for parts in _readings(layers, logits_width, folded, norms_in_a_block)
     ]
     if not found:
         raise NotServed(
@@ -38,15 +40,17 @@ def possible_parts(layers: list[Layer], logits_width: int, factors: Factors) -> 
     return found
 
 
-def _readings(
-    layers: list[Layer], logits_width: int, factors: Factors, block_count: int, has_final_norm: bool
-) -> Iterator[Parts]:
+def _readings(layers: list[Layer], logits_width: int, factors: Factors, norms_in_a_block: int) -> Iterator[Parts]:
+    block_count, final_norms = divmod(len(norms_in(layers)), norms_in_a_block)
+    if not block_count or final_norms > 1:
+        return
+
     def scaled_table(table: Layer) -> np.ndarray:
         return table.times(factors.first if table is layers[0] else factors.second).weight
 
     for tokens, positions, after_tables in _beginnings(layers, logits_width):
         tables = scaled_table(tokens), positions and scaled_table(positions)
-        for middle, final_norm, head in _endings(after_tables, tokens, has_final_norm):
+        for middle, final_norm, head in _endings(after_tables, tokens, bool(final_norms)):
             for blocks, place in _blocks(middle, block_count):
                 yield Parts(*tables, blocks, final_norm, head.times(factors.head), shown={"norm_place": place})
 
@@ -80,29 +84,35 @@ def _endings(
 
 
 def _blocks(layers: list[Layer], count: int) -> Iterator[tuple[list[BlockLayers], str]]:
-    """The blocks, and the place of their norms."""
+    """The ways to read the layers as `count` equal blocks, each with the place of the blocks' norms."""
     size = len(layers) // count
     runs = [layers[index * size : (index + 1) * size] for index in range(count)]
     shapes = [layer.weight.shape for layer in runs[0]]
-    if not size or [layer.weight.shape for layer in layers] != shapes * count or len(norms_in(runs[0])) != 2:
+    norms = [index for index, layer in enumerate(runs[0]) if layer.is_norm]
+    if len(norms) < 2 or [layer.weight.shape for layer in layers] != shapes * count:
         return
-    first, second = (index for index, layer in enumerate(runs[0]) if layer.is_norm)
-    if first == 0:
-        place, attention, mlp = "before", slice(1, second), slice(second + 1, size)
-    elif second == size - 1:
-        place, attention, mlp = "after", slice(0, first), slice(first + 1, second)
+    if norms[0] == 0:
+        place, attention, mlp = "before", slice(1, norms[-1]), slice(norms[-1] + 1, size)
+    elif norms[-1] == size - 1:
+        place, attention, mlp = "after", slice(0, norms[-2]), slice(norms[-2] + 1, norms[-1])
     else:
         return
-    attention_size = len(runs[0][attention])
-    if not attention_size or len(runs[0][mlp]) not in (2, 3):
+    matrices = len(matrices_in(runs[0][attention]))
+    if len(runs[0][mlp]) not in (2, 3):
         return
     # Projections usually come in threes, and then one matrix more is the output layer.
-    for has_output in (False, True) if attention_size % 3 == 0 else (True, False):
+    for has_output in (False, True) if matrices % 3 == 0 else (True, False):
         with contextlib.suppress(NotServed):
-            if attention_size > has_output:
-                yield [_block(run, run[attention], has_output, run[mlp]) for run in runs], place
+            if matrices > has_output:
+                blocks = [_block(run, attention, has_output, mlp) for run in runs]
+                yield blocks, place
+                if len(norms) == 4:  # the keys' norm may be used first
+                    yield [block._replace(qk_norms=block.qk_norms[::-1]) for block in blocks], place
 
 
-def _block(run: list[Layer], attention: list[Layer], has_output: bool, mlp: list[Layer]) -> BlockLayers:
-    projections, output = (attention[:-1], attention[-1]) if has_output else (attention, None)
-    return BlockLayers.of(norms_in(run), projections, output, mlp)
+def _block(run: list[Layer], attention: slice, has_output: bool, mlp: slice) -> BlockLayers:
+    matrices, qk_norms = matrices_in(run[attention]), norms_in(run[attention])
+    projections, output = (matrices[:-1], matrices[-1]) if has_output else (matrices, None)
+    norms = norms_in(run[: attention.start] + run[attention.stop :])
+    block = BlockLayers.of(norms, projections, output, run[mlp])
+    return block._replace(qk_norms=(qk_norms[0], qk_norms[-1])) if qk_norms else block

@@ -16,6 +16,7 @@ class BlockLayers(NamedTuple):
     mlp_inputs: tuple[Layer, ...]  # two for a gated MLP
     mlp_contract: Layer
     was_transposed: bool
+    qk_norms: tuple[Layer, ...] = ()  # the queries' and then the keys', or none
 
     @classmethod
     def of(
