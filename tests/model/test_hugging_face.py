@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+import safetensors.torch
 import tokenizers
 import torch
 import transformers
@@ -11,7 +12,7 @@ import transformers
 from letterpress.model.errors import LetterpressError
 from letterpress.model.gpt import GPT
 from letterpress.model.locating import open_model
-from tests.harness import letterpress
+from tests.harness import letterpress, serving
 
 FOLDER = Path("theirs")
 TEXT = "the other<sep>fox<|endoftext|> then"
@@ -19,11 +20,15 @@ SIZES = {"vocab_size": 270, "bos_token_id": 0, "eos_token_id": 0, "initializer_r
 GPT2 = SIZES | {"n_positions": 12, "n_embd": 12, "n_layer": 2, "n_head": 3}
 LLAMA = SIZES | {"max_position_embeddings": 12, "hidden_size": 16, "intermediate_size": 20, "num_hidden_layers": 2}
 LLAMA |= {"num_attention_heads": 4, "num_key_value_heads": 2}
+CHAT_ML = (
+    "{% for each in messages %}<|im_start|>{{ each.role }}\n{{ each.content }}<|im_end|>\n{% endfor %}"
+    "<|im_start|>assistant\n"
+)
 
 
 def save(kind="gpt2", dtype=torch.float32, **changes):
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(kind, **{"gpt2": GPT2, "llama": LLAMA}[kind] | changes)
+    config = transformers.AutoConfig.for_model(kind, **(GPT2 if kind == "gpt2" else LLAMA) | changes)
     model = transformers.AutoModelForCausalLM.from_config(config)
     for parameter in model.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)
@@ -44,9 +49,10 @@ def edit(name, **changes):
 def assert_same_logits(name=FOLDER):
     theirs = transformers.AutoModelForCausalLM.from_pretrained(FOLDER, dtype=torch.float32).requires_grad_(False)
     ours, tokens = open_model(str(name)), torch.arange(12)[None] * 20
+    rows = theirs.config.vocab_size
     logits = GPT.from_tensors(ours.architecture, ours.tensors)(tokens)
     torch.testing.assert_close(logits, theirs(tokens).logits[..., :266], atol=1e-4, rtol=0)
-    assert (ours.verification, ours.logits_width, ours.defaults.stride) == ("recorded_config", 270, 6)
+    assert (ours.verification, ours.logits_width, ours.defaults.stride) == ("recorded_config", rows, 6)
 
 
 @pytest.mark.parametrize(
@@ -57,6 +63,9 @@ def assert_same_logits(name=FOLDER):
         ("llama", {"tie_word_embeddings": True, "dtype": torch.bfloat16}),
         ("llama", {"head_dim": 6, "attention_bias": True, "rope_parameters": {"rope_theta": 50.0}}),
         ("llama", {"mlp_bias": True, "rms_norm_eps": 1e-2, "dtype": torch.float16}),
+        ("gpt2", {"activation_function": "gelu_python_tanh", "vocab_size": 5000}),
+        ("qwen2", {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 2}),
+        ("qwen3", {"head_dim": 6, "attention_bias": True, "tie_word_embeddings": True}),
     ],
 )
 def test_the_config_gives_transformers_logits(kind, changes):
@@ -64,6 +73,36 @@ def test_the_config_gives_transformers_logits(kind, changes):
     assert_same_logits()
     letterpress("import", FOLDER, "--out", "out")
     assert_same_logits("out")
+
+
+@pytest.mark.parametrize(("kind", "format_version"), [("qwen2", 2), ("qwen3", 3)])
+def test_a_qwen_chats_as_in_transformers(kind, format_version):
+    model = save(kind, head_dim=8, max_position_embeddings=40960).eval()
+    theirs = transformers.AutoTokenizer.from_pretrained(
+        FOLDER, additional_special_tokens=["<|im_start|>", "<|im_end|>"]
+    )
+    theirs.chat_template = CHAT_ML
+    theirs.save_pretrained(FOLDER)
+    messages = [{"role": "system", "content": "then"}, {"role": "user", "content": "the other fox, 2027"}]
+    prompt = theirs.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
+    written = model.generate(**prompt, max_new_tokens=16, do_sample=False, suppress_tokens=[268, 269])
+    expected = theirs.decode(written[0, prompt["input_ids"].shape[1] :])
+
+    letterpress("import", FOLDER, "--out", "out")
+    config = json.loads(Path("out/config.json").read_text())
+    assert (config["format_version"], config["architecture"]["window"]) == (format_version, 16384)
+    assert ("qk_norm" in config["architecture"]) == (format_version == 3)  # a reader of format 2 refuses the key
+    with serving(model=[str(FOLDER)]) as client:
+        reply = client.ask("/v1/chat/completions", messages=messages, max_tokens=16, temperature=0)
+    assert (reply["choices"][0]["message"]["content"], reply["usage"]["completion_tokens"]) == (expected, 16)
+
+
+def test_a_head_for_another_task_is_left_out():
+    save()
+    tensors = safetensors.torch.load_file(FOLDER / "model.safetensors")
+    tensors |= {"v_head.summary.weight": torch.ones(1, 12), "v_head.summary.bias": torch.ones(1)}
+    safetensors.torch.save_file(tensors, FOLDER / "model.safetensors", {"format": "pt"})
+    assert_same_logits()
 
 
 def test_sizes_under_their_other_names():
@@ -129,7 +168,8 @@ def test_a_start_token_a_chat_template_and_a_pad_token_without_a_row():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"model_type": "bert"}, "is a bert model"),
+        ({"model_type": "bert"}, "(?s)is a bert model.*gpt.serve"),
+        ({"model_type": "qwen2", "use_sliding_window": True, "sliding_window": 4, "max_window_layers": 1}, "sliding"),
         ({"hidden_act": "mish"}, "mish"),
         ({"rope_scaling": {"rope_type": "llama3", "factor": 8}}, "rope_type to llama3"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),

@@ -1,24 +1,29 @@
 """Each model type's config as our architecture, and its tensors' names as ours."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from letterpress.model.config import LARGEST, Activation, Architecture
-from letterpress.model.errors import LetterpressError
+from letterpress.model.errors import DoesNotFit
 
 ACTIVATION_NAMES: dict[str, Activation] = {
     "relu": "relu",
     **dict.fromkeys(("gelu", "gelu_python"), "gelu"),
-    **dict.fromkeys(("gelu_tanh", "gelu_new", "new_gelu", "gelu_fast", "gelu_pytorch_tanh"), "gelu_tanh"),
+    **dict.fromkeys(("gelu_tanh", "gelu_new", "new_gelu", "gelu_fast", "gelu_accurate"), "gelu_tanh"),
+    **dict.fromkeys(("gelu_pytorch_tanh", "gelu_python_tanh"), "gelu_tanh"),
     **dict.fromkeys(("silu", "swish", "swiglu"), "silu"),
 }
+# What transformers takes where a Qwen config says nothing, and a Llama's default is another.
+QWEN_DEFAULTS = {"vocab_size": 151936, "intermediate_size": 22016, "num_key_value_heads": 32}
+QWEN_DEFAULTS |= {"max_position_embeddings": 32768, "sliding_window": 4096, "max_window_layers": 28}
 
 
 class Translation(NamedTuple):
     architecture: Architecture  # with the whole token table, whatever the tokenizer's size
     layers: dict[str, str]  # ours -> theirs, where "q k v" stands for three matrices to be joined
     block_prefix: str  # before a block's number
-    default_end: int  # the end token of a config that names none
+    default_end: int | None  # the end token of a config that names none
     transposed: bool = False  # the blocks' matrices are stored [inputs, outputs]
     query_factor: Callable[[int], float] = lambda block: 1.0
 
@@ -26,21 +31,21 @@ class Translation(NamedTuple):
 def translate(config: dict[str, Any]) -> Translation:
     kind = config.get("model_type")
     if kind not in TYPES:
-        raise LetterpressError(f"it is a {kind} model; Letterpress serves the types {' and '.join(TYPES)}")
+        raise DoesNotFit(f"it is a {kind} model, and the kernel runs the types {', '.join(TYPES)}")
     _require(config, quantization_config=None, is_causal=True)
     return TYPES[kind](config)
 
 
 def activation_named(name: str) -> Activation:
     if name.lower() not in ACTIVATION_NAMES:
-        raise LetterpressError(f"the model's activation is {name[:40]!r}; Letterpress serves ReLU, GELU and SiLU")
+        raise DoesNotFit(f"the model's activation is {name[:40]!r}, and the kernel has ReLU, GELU and SiLU")
     return ACTIVATION_NAMES[name.lower()]
 
 
 def _require(config: dict[str, Any], **served: Any) -> None:
     for option, value in served.items():
         if config.get(option) not in (None, value):
-            raise LetterpressError(f"it sets {option} to {str(config[option])[:80]}, which Letterpress does not serve")
+            raise DoesNotFit(f"it sets {option} to {str(config[option])[:80]}, which the kernel does not have")
 
 
 def _gpt2(config: dict[str, Any]) -> Translation:
@@ -79,6 +84,7 @@ def _gpt2(config: dict[str, Any]) -> Translation:
 
 
 def _llama(config: dict[str, Any]) -> Translation:
+    """A longer window than ours is cut to ours. Rotary positions have no table, so shorter texts are unchanged."""
     rotary = config.get("rope_scaling") or config.get("rope_parameters") or {}
     _require(rotary, rope_type="default", type="default", partial_rotary_factor=1)
     _require(config, partial_rotary_factor=1)
@@ -118,4 +124,29 @@ def _llama(config: dict[str, Any]) -> Translation:
     return Translation(architecture, layers, "layers", default_end=2)
 
 
-TYPES = {"gpt2": _gpt2, "llama": _llama}
+def _qwen(config: dict[str, Any]) -> Translation:
+    """What both generations share: a Llama with no biases in its MLP, and with no end token of its own."""
+    config = QWEN_DEFAULTS | config | {"mlp_bias": False}
+    llama = _llama(config)
+    shape, reach = llama.architecture, config.get("use_sliding_window") and config["sliding_window"]
+    kinds = config.get("layer_types")
+    has_local_layers = "sliding_attention" in kinds if kinds else shape.blocks > config["max_window_layers"]
+    if has_local_layers and reach and reach < shape.window:
+        raise DoesNotFit(f"it has a sliding window of {reach:,} tokens, which the kernel does not have")
+    return llama._replace(default_end=None)
+
+
+def _qwen2(config: dict[str, Any]) -> Translation:
+    """Qwen2 and Qwen2.5 have biases on their queries, keys and values, and nowhere else."""
+    qwen = _qwen(config | {"attention_bias": False})
+    return qwen._replace(architecture=dataclasses.replace(qwen.architecture, qkv_bias=True))
+
+
+def _qwen3(config: dict[str, Any]) -> Translation:
+    """Qwen3 has a norm on each head's queries and keys."""
+    qwen = _qwen({"head_dim": 128} | config)
+    layers = qwen.layers | {"query_norm": "self_attn.q_norm", "key_norm": "self_attn.k_norm"}
+    return qwen._replace(architecture=dataclasses.replace(qwen.architecture, qk_norm="rms"), layers=layers)
+
+
+TYPES = {"gpt2": _gpt2, "llama": _llama, "qwen2": _qwen2, "qwen3": _qwen3}

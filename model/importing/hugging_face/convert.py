@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from letterpress.model.config import Architecture
-from letterpress.model.errors import LetterpressError
+from letterpress.model.errors import DoesNotFit, LetterpressError
 from letterpress.model.importing.hugging_face.architectures import Translation, translate
 from letterpress.model.importing.hugging_face.files import FolderFiles
 from letterpress.model.importing.hugging_face.tokenizer import read_tokenizer
@@ -25,6 +25,8 @@ CONSTANTS = re.compile(r"\.(attn\.bias|attn\.masked_bias|inv_freq)$")  # old che
 def read_hugging_face(files: FolderFiles, window: int | None = None) -> Model:
     try:
         return _convert(files, window)
+    except DoesNotFit as error:
+        raise DoesNotFit(f"cannot read the model {files.name}: {error.cause}") from error
     except Exception as error:  # files that are damaged, or half copied, can fail in any way
         raise LetterpressError(f"cannot read the model {files.name}: {cause_of(error)}") from error
 
@@ -36,11 +38,11 @@ def _convert(files: FolderFiles, window: int | None) -> Model:
     translation = translate(config)
     recorded = translation.architecture
     if window and window > recorded.window:
-        raise LetterpressError(f"--window is {window:,}, but its config allows only {recorded.window:,}")
+        raise LetterpressError(f"--window is {window:,}, but this model's can be at most {recorded.window:,}")
 
     tokenizer = read_tokenizer(files, recorded.vocabulary_size, _end_tokens(files, config, translation))
     size = len(tokenizer.pieces)
-    if not 0 <= recorded.vocabulary_size - size < MOST_PADDING:
+    if size > recorded.vocabulary_size:
         raise LetterpressError(f"its tokenizer has {size:,} tokens, but its weights have {recorded.vocabulary_size:,}")
 
     weights = _Weights(files.tensors(), translation)
@@ -64,16 +66,18 @@ def _end_tokens(files: FolderFiles, config: dict[str, Any], translation: Transla
     ends = files.json("generation_config.json").get("eos_token_id")
     if ends is None:
         ends = config.get("eos_token_id", translation.default_end)
-    return ends if isinstance(ends, list) else [ends]
+    return ends if isinstance(ends, list) else [] if ends is None else [ends]
 
 
 class _Weights:
     def __init__(self, stored: LazyTensors, translation: Translation) -> None:
         self._translation = translation
+        # As in transformers, a head for another task is left out, such as the v_head of reinforcement learning.
+        own_modules = {"transformer", "model", translation.block_prefix, *translation.layers.values()}
         self._stored = {
             name.removeprefix("transformer.").removeprefix("model."): read
             for name, read in stored.readers.items()
-            if not CONSTANTS.search(name)
+            if name.partition(".")[0] in own_modules and not CONSTANTS.search(name)
         }
         self._table, self._head = (self._sources(f"{layer}.weight")[0] for layer in ("token_table", "head"))
 
