@@ -48,6 +48,13 @@ def _has_cuda_driver() -> bool:
     return True
 
 
+def has_bfloat16_instructions() -> bool:
+    """Whether this CPU multiplies bfloat16 numbers itself. Elsewhere torch emulates that, slowly."""
+    from llvmlite import binding
+
+    return bool(binding.get_host_cpu_features().get("avx512bf16"))
+
+
 def usable_cores(cgroups: Path = CGROUPS, membership: Path = MEMBERSHIP) -> int:
     """The cores in our affinity mask, or fewer under a CPU quota. torch and Numba both overlook the quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

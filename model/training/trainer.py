@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from letterpress.model.gpt import GPT, attend_to_the_past
+from letterpress.model.hardware import has_bfloat16_instructions
 from letterpress.model.storage.model import Model
 from letterpress.model.training.lessons import Lesson
 from letterpress.model.training.optimizer import make_optimizers
@@ -125,7 +126,7 @@ class Trainer:
 def _has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    return has_bfloat16_instructions()
 
 
 def _attend_by_products(block: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:

@@ -55,7 +55,7 @@ def test_the_torch_backends_step(tmp_path, shape):
 @pytest.mark.parametrize("has_teachers", [False, True])
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_a_training_step(tmp_path, shape, has_teachers, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    monkeypatch.setattr("letterpress.model.training.trainer.has_bfloat16_instructions", lambda: False)
     model = read_model(random_model(tmp_path / "model", **shape))
     recipe = Recipe(model.architecture, steps=10, batch=4, noise=0.1, double_spaces=0.5)
     rows = Rows.of("all is done, one line. " * 9, model.tokenizer, model.architecture.window)
