@@ -56,7 +56,7 @@ def evaluating(module: nn.Module) -> Iterator[None]:
         yield
 
 
-def summary(error: Exception) -> str:
+def summary(error: BaseException) -> str:
     """An exception's class and the start of its message."""
     first_line = str(error).partition("\n")[0]
     return f"{type(error).__name__}: {first_line[:200]}"

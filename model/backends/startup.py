@@ -14,6 +14,7 @@ from letterpress.model.config import Architecture, BackendChoice, Device, Precis
 from letterpress.model.errors import LetterpressError
 from letterpress.model.hardware import choose_device, prepare
 from letterpress.model.native.pages import trim_heap
+from letterpress.model.own_code.model import OwnModel
 from letterpress.model.storage.model import Model
 
 CHECKED_TOKENS = 24
@@ -50,11 +51,17 @@ class Launcher:
 
     def prepare(self) -> None:
         """Have the checking process start up while the first model is read."""
-        if self._kind != "torch":
+        if self._kind in ("auto", "kernel"):
             self._reference.prepare()
 
-    def start(self, model: Model, slots: int) -> Backend:
+    def start(self, model: Model | OwnModel, slots: int) -> Backend:
         """A LetterpressError concerns this model alone."""
+        if isinstance(model, OwnModel):
+            return self._start_own_code(model, slots)
+        if self._kind == "module":
+            raise LetterpressError(
+                f"the module backend calls a model's own code, and {model.name} has only weights; use --backend auto"
+            )
         self.prepare()
         load_machine_code(self._cache_folder, make_room=self._reference.close)
         shape = model.architecture
@@ -67,6 +74,20 @@ class Launcher:
             return _checked(self._on_cpu(model, slots), tokens, expected)
         except (MemoryError, OSError) as error:
             raise LetterpressError(f"the model could not be loaded: {str(error) or 'out of memory'}") from error
+
+    def _start_own_code(self, model: OwnModel, slots: int) -> Backend:
+        from letterpress.model.backends.module import ModuleBackend
+
+        if self._precision == "int8" or self._kind in ("kernel", "torch"):
+            setting = "precision int8" if self._precision == "int8" else f"backend {self._kind}"
+            raise LetterpressError(f"{setting} cannot work on {model.name}, which runs on its own code: {model.why}")
+        if self._device not in ("auto", model.code.device.type):
+            raise LetterpressError(
+                f"the device is {self._device}, but {model.name} runs on its own code, and its weights are on "
+                f"{model.code.device.type}; move them, or use --device auto"
+            )
+        load_machine_code(self._cache_folder, make_room=self._reference.close)  # for the sampler
+        return ModuleBackend(model, slots, self._threads)
 
     def _wants_gpu(self, shape: Architecture) -> bool:
         if self._device == "auto" and self._kind == "auto":

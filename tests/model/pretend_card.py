@@ -49,9 +49,11 @@ class _Generator(torch.Generator):
 class _Operations(TorchDispatchMode):
     """Below autograd, so the backward pass is checked too."""
 
+    makes_on_card = False  # inside a call that makes tensors of its own, on its input's device
+
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         inputs = _tensors(args, kwargs)
-        on_card = any(map(is_on_card, inputs))
+        on_card = any(map(is_on_card, inputs)) or (self.makes_on_card and not inputs)
         if function in INDEXING and is_on_card(args[0]):  # indices may come from the CPU
             inputs = _tensors(args[0], args[2:])
         if function is aten.copy_.default:
@@ -76,7 +78,11 @@ class _Calls(TorchFunctionMode):
             args, kwargs = tree_map(
                 lambda each: CPU if _is_name(each) and _device_among([each]) == "cuda" else each, (args, kwargs)
             )
-        result = function(*args, **kwargs)
+        _Operations.makes_on_card = name == "scaled_dot_product_attention" and is_on_card(args[0])
+        try:
+            result = function(*args, **kwargs)
+        finally:
+            _Operations.makes_on_card = False
         if name == "__deepcopy__":
             _put(result, is_on_card(args[0]))
         elif target and isinstance(result, torch.Tensor) and is_on_card(result) != (target == "cuda"):
@@ -96,4 +102,6 @@ def pretend_card():
     with pytest.MonkeyPatch.context() as patch, _Operations(), _Calls():
         patch.setattr(torch, "Generator", _Generator)
         patch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: False)
+        patch.setattr(torch.cuda, "get_rng_state", lambda device: None)
+        patch.setattr(torch.cuda, "set_rng_state", lambda state, device: None)
         yield CARD

@@ -6,6 +6,8 @@ import torch
 
 from letterpress.model.backends.base import Row, Trace
 from letterpress.model.backends.pytorch import TorchBackend
+from letterpress.model.errors import LetterpressError
+from letterpress.model.importing.loading import open_live_model
 from letterpress.model.sampling.sampler import Sampler, Sampling
 from letterpress.model.storage.folder import read_model
 from letterpress.model.training.evaluation import token_losses
@@ -13,8 +15,10 @@ from letterpress.model.training.lessons import Lesson
 from letterpress.model.training.recipe import Recipe
 from letterpress.model.training.rows import Rows
 from letterpress.model.training.trainer import Trainer
-from tests.harness import random_model
+from tests.harness import LETTERS, random_model
+from tests.model.own_designs import DESIGNS, WINDOW, own_text
 from tests.model.pretend_card import is_on_card, pretend_card
+from tests.model.test_own_code import generated, start
 from tests.oracle import Oracle
 
 LLAMA_LIKE = {"width": 24, "heads": 4, "kv_heads": 2, "positions": "rotary", "norm": "rms", "gated_mlp": True}
@@ -50,6 +54,22 @@ def test_the_torch_backends_step(tmp_path, shape):
         (result,) = backend.advance([Row(slot=1, tokens=tokens, cached=4, first_scored=6, steps=15, sampler=sampler)])
     assert result.tokens == oracle.write(tokens, 15, seed=1)
     np.testing.assert_allclose(trace.attention, oracle.run(tokens)[1], atol=1e-5)
+
+
+@pytest.mark.parametrize("design", ["experts", "no_mask", "bfloat16"])
+@pytest.mark.parametrize("as_function", [False, True])
+def test_the_module_backends_step(design, as_function):
+    model = DESIGNS[design]()
+    expected = own_text(model, "a lad", 15, seed=1)
+    with pretend_card() as card:
+        model.to(card)
+        opened = open_live_model((lambda tokens: model(tokens)) if as_function else model, LETTERS, WINDOW)
+        backend = start(opened)
+        assert (backend.name, backend.device, backend.workers) == ("module", "cuda", 1)
+        assert all(map(is_on_card, opened.code.parameters)) and opened.code.is_copy != as_function
+        assert generated(backend, "a lad", 15, seed=1, logits_type=opened.logits_type) == expected
+        with pytest.raises(LetterpressError, match="its weights are on cuda"):
+            start(opened, device="cpu")
 
 
 @pytest.mark.parametrize("has_teachers", [False, True])

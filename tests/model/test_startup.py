@@ -19,7 +19,7 @@ from letterpress.model.errors import LetterpressError
 from letterpress.model.hardware import resident_bytes
 from letterpress.service.settings import Settings
 from tests.harness import SHAKESPEARE, random_model, wait_until
-from tests.model.test_backends import eager_teams, row, start, text  # noqa: F401
+from tests.model.test_backends import eager_groups, row, start, text  # noqa: F401
 
 
 @pytest.fixture
@@ -106,7 +106,7 @@ def test_one_child_checks_many_models_and_ends_with_the_block(odd_folder):
     subprocess.run([sys.executable, "-c", textwrap.dedent(script), odd_folder, Settings().cache_dir], check=True)
 
 
-@pytest.mark.usefixtures("eager_teams")
+@pytest.mark.usefixtures("eager_groups")
 def test_two_engines_may_each_ask_for_all_threads_at_once(odd_folder):
     def write(backend):
         return {backend.advance([row(text(9), 30)])[0].logits.tobytes() for _ in range(30)}
@@ -116,7 +116,7 @@ def test_two_engines_may_each_ask_for_all_threads_at_once(odd_folder):
     assert first == second == write(start(odd_folder, threads=1))
 
 
-@pytest.mark.usefixtures("eager_teams")
+@pytest.mark.usefixtures("eager_groups")
 def test_a_dropped_backend_frees_its_memory(odd_folder):
     backend = start(odd_folder)
     backend.advance([row(text(9), 30)])
