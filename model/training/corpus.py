@@ -3,34 +3,30 @@
 import hashlib
 import random
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from letterpress.model.errors import LetterpressError
-from letterpress.model.training.spreadsheets import WHOLE_LINES, cells_of, refuse_table
 
 # No-break spaces become plain ones. Soft hyphens, zero-width spaces and stray BOMs go.
 UNSEEN_LETTERS = str.maketrans("\u00a0\u202f", "  ", "\u00ad\u200b\u2060\ufeff")
 
 
-def read_text(paths: Sequence[Path], column: str | None = None) -> str:
-    """The files' text, one after the other, with no BOM and with LF line ends. A `column` gives one cell a line."""
-    text = ""
-    for path in paths:
-        content = _read_file(path)
-        if column not in (None, WHOLE_LINES):
-            content = "\n".join(cells_of(path, content, column))
-        text += content if not text or text.endswith("\n") else "\n" + content
-    return text
+def read_text(paths: Sequence[Path]) -> str:
+    """Return all that the files hold, one after the other."""
+    return joined(map(read_file, paths))
 
 
-def refuse_tables(paths: Sequence[Path]) -> None:
-    """For files that are to be read as lists, with no column named."""
-    for path in paths:
-        refuse_table(path, _read_file(path))
+def joined(texts: Iterable[str]) -> str:
+    """Each text begins on a line of its own."""
+    whole = ""
+    for text in texts:
+        whole += text if not whole or whole.endswith("\n") else "\n" + text
+    return whole
 
 
-def _read_file(path: Path) -> str:
+def read_file(path: Path) -> str:
+    """Return a file's text, with no BOM and with LF line ends."""
     try:
         content = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -51,6 +47,15 @@ def digest(text: str) -> str:
 
 def lines_of(text: str) -> list[str]:
     return [stripped for line in text.split("\n") if (stripped := line.strip())]
+
+
+def on_one_line(text: str) -> str:
+    return " ".join(lines_of(text))
+
+
+def is_named(heading: str, column: str) -> bool:
+    """Whether a table's heading or a JSON key is the one that --column names."""
+    return normalised(heading).strip().casefold() == normalised(column).strip().casefold()
 
 
 def split(text: str, lines: bool) -> tuple[str, str]:

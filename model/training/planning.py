@@ -11,6 +11,7 @@ from letterpress.model.storage.folder import SHIPPED
 from letterpress.model.storage.model import Model
 from letterpress.model.training import corpus, starting
 from letterpress.model.training.memory import check_memory
+from letterpress.model.training.reading import Report, read_corpus
 from letterpress.model.training.recipe import PRESETS, Options, Preset, Recipe, make_fine_tuning_recipe, make_recipe
 from letterpress.model.training.run import Run
 from letterpress.model.training.run_folder import RunFolder
@@ -28,6 +29,7 @@ class Arguments:
     chosen: Options  # the recipe's options that the user gave
     command: str
     open_model: Callable[[str], Model]  # for --from and --teacher
+    report: Report
 
 
 def start_run(arguments: Arguments, machine: Machine, replace: bool) -> Run:
@@ -38,9 +40,7 @@ def start_run(arguments: Arguments, machine: Machine, replace: bool) -> Run:
     if source and source.tokenizer.reads_lines:
         chosen = chosen | {"lines": True}
     lines = chosen.get("lines", False)
-    if lines and arguments.column is None:
-        corpus.refuse_tables(arguments.corpus)
-    whole_text = corpus.normalised(corpus.read_text(arguments.corpus, arguments.column))
+    whole_text = corpus.normalised(read_corpus(arguments.corpus, lines, arguments.column, arguments.report))
     text = _tidied(whole_text, lines)
 
     origin: dict[str, Any] = {
@@ -69,7 +69,7 @@ def resume_run(arguments: Arguments, machine: Machine) -> Run:
     folder = RunFolder.of_saved_run(arguments.out)
     state = folder.read_state()
     origin, recipe = state["origin"], _resumed_recipe(state, arguments)
-    text = _tidied(_text_of(origin, arguments), recipe.lines)
+    text = _tidied(_text_of(origin, arguments, recipe.lines), recipe.lines)
     teachers = [_open_beside(arguments, name) for name in recipe.teachers]
     for teacher, lineage in zip(teachers, origin.get("teachers", []), strict=True):
         if teacher.fingerprint != lineage["fingerprint"]:
@@ -99,13 +99,16 @@ def _resumed_recipe(state: dict[str, Any], arguments: Arguments) -> Recipe:
     return Recipe.from_options(options | arguments.chosen)
 
 
-def _text_of(origin: dict[str, Any], arguments: Arguments) -> str:
-    """The text as the run first read it. A run in format 1 did not normalise it."""
-    text = corpus.read_text(arguments.corpus, arguments.column)
-    for form in (corpus.normalised(text), text):
-        if corpus.digest(form) == origin["corpus_sha256"]:
-            return form
-    raise LetterpressError(f"the run in {arguments.out} was started on another text")
+def _text_of(origin: dict[str, Any], arguments: Arguments, lines: bool) -> str:
+    """Find the text as the run first read it. Release 0.2 learnt books and JSON whole, and 0.1 did not normalise."""
+    whole_files = corpus.read_text(arguments.corpus)
+    for text in (corpus.normalised(whole_files), whole_files):
+        if corpus.digest(text) == origin["corpus_sha256"]:
+            return text
+    text = corpus.normalised(read_corpus(arguments.corpus, lines, arguments.column, arguments.report))
+    if corpus.digest(text) != origin["corpus_sha256"]:
+        raise LetterpressError(f"the run in {arguments.out} was started on another text")
+    return text
 
 
 def _tidied(text: str, lines: bool) -> str:

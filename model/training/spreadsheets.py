@@ -1,126 +1,151 @@
-"""One column of a list that a spreadsheet saved, as CSV or TSV."""
+"""One column of a table that was saved as CSV or TSV."""
 
 import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from letterpress.model.errors import LetterpressError
+from letterpress.model.training.corpus import is_named, on_one_line
 
-WHOLE_LINES = "*"  # as a column: the file is no table, whatever it looks like
-DELIMITERS = "\t;,|"  # the first wins a tie, since a cell holds a comma more often than a tab
 SUFFIXES = (".csv", ".tsv")
-DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)  # a first line that Excel understands
-CODE_FENCE = re.compile(r"```\w*")  # around a table that was pasted from a chat or a README
+DELIMITERS = "\t;,|"  # the first wins a tie, since a cell holds a comma more often than a tab
+NO_DELIMITER = "\x1f"  # a control character that stands in for the delimiter of a single column
 TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 ROWS_EXAMINED = 200
 TABLE_SHARE = 0.8  # of those rows have the same number of cells
 
+csv.field_size_limit(2**31 - 1)  # the file is in memory already, so the default of 131,072 letters guards nothing
 
-class Record(NamedTuple):
+
+class Row(NamedTuple):
     line: int
     cells: list[str]
 
 
-def refuse_table(path: Path, text: str) -> None:
-    """A model that learnt whole rows would write `rista,F,656`."""
-    delimiter, width = _layout(text)
+def looks_like_a_table(text: str) -> bool:
+    delimiter = _delimiter(text)
     is_prose = delimiter in ",;" and text.count(delimiter + " ") > text.count(delimiter) / 2  # "Paris, France"
-    if (path.suffix.lower() in SUFFIXES and text.strip()) or (width > 1 and not is_prose):
-        raise LetterpressError(f"{path} is a table. {_advice(text)}, or learn whole lines with --column '*'")
+    return _regular_share(text, delimiter) >= TABLE_SHARE and not is_prose
 
 
-def cells_of(path: Path, text: str, column: str) -> list[str]:
-    """The cells under the heading `column`; or, for a number that is no heading, that cell of every row."""
-    try:
-        records = list(_records(text, _layout(text)[0], strict=True))
-    except LetterpressError as error:
-        raise LetterpressError(f"{path}, {error}") from None
-    width = _usual_width(records)
-    if header := _header(records, column):
-        places = [place for place, cell in enumerate(header.cells) if _is_named(cell, column)]
-        if len(places) > 1:
-            raise LetterpressError(f"{path} has {len(places)} columns named {column!r}; rename all but one")
-        place, width = places[0], len(header.cells)
-        records = [record for record in records if record.line > header.line and record.cells != header.cells]
-    elif column.isdecimal() and 1 <= int(column) <= width:
-        place = int(column) - 1
-    else:
-        raise LetterpressError(f"{path} has no column {column!r}. {_advice(text)}")
-    if width > 1 and records and TOTAL.fullmatch(records[-1].cells[0]):
-        records.pop()
-    for line, cells in records:
-        if any(cells[width:]):
-            raise LetterpressError(
-                f"{path}, line {line:,} has {len(cells)} cells and the table has {width}; "
-                "put quotes around a cell that holds the separator"
-            )
-    return [cells[place] for _, cells in records if place < len(cells)]
-
-
-def _header(records: list[Record], column: str) -> Record | None:
-    """The row that names the column, which may stand under a title. A title fills fewer cells."""
-    first_full = _first_full_row(records)
-    candidates = [record for record in records[:ROWS_EXAMINED] if first_full and record.line <= first_full.line]
-    return next((row for row in reversed(candidates) if any(_is_named(cell, column) for cell in row.cells)), None)
-
-
-def _first_full_row(records: list[Record]) -> Record | None:
-    """The first row that fills more than one cell, or the first of a single column."""
-    examined = records[:ROWS_EXAMINED]
-    filled = [sum(map(bool, record.cells)) for record in examined]
-    most = max(filled, default=0)
-    return next((record for record, count in zip(examined, filled, strict=True) if count > most / 2), None)
-
-
-def _is_named(cell: str, column: str) -> bool:
-    return cell.casefold() == column.strip().casefold()
-
-
-def _advice(text: str) -> str:
-    first = _first_full_row(_examined(text, _layout(text)[0]))
-    if first is None:
+def column_advice(text: str) -> str:
+    rows = _first_rows(text, _delimiter(text))
+    if not rows:
         return "It is empty"
-    names = ", ".join(repr(cell[:30]) for cell in first.cells[:12])
-    return f"Its first row has {names}: choose one with --column NAME (with no header, --column 1 is the first)"
+    shown = f"Its first row has {_listed(rows[0])}"
+    if (full := _first_full_row(rows)) and full is not rows[0]:
+        shown += f", and line {full.line} has {_listed(full)}"
+    return f"{shown}: choose one with --column NAME (with no header, --column 1 is the first)"
 
 
-def _layout(text: str) -> tuple[str, int]:
-    """The delimiter that gives most rows the same number of cells, and that number. A single column has 1."""
-    declared = DECLARED_DELIMITER.match(text)
-    best, best_share = (",", 1), 0.0
-    for delimiter in declared[1] if declared else DELIMITERS:
-        records = _examined(text, delimiter)
-        width = _usual_width(records)
-        share = sum(len(record.cells) == width for record in records) / max(1, len(records))
-        if declared or (width > 1 and share >= TABLE_SHARE and share > best_share):
-            best, best_share = (delimiter, width), share
-    return best
+def _listed(row: Row) -> str:
+    return ", ".join(repr(cell[:30]) for cell in row.cells[:12])
 
 
-def _usual_width(records: list[Record]) -> int:
-    return Counter(len(record.cells) for record in records).most_common(1)[0][0] if records else 0
+def cells_of(path: Path, text: str, column: str, report: Callable[[str], None]) -> list[str]:
+    """Return the cells under the heading `column`, or for a column's number that cell of every row."""
+    delimiter = _delimiter(text)
+    first_rows = _first_rows(text, delimiter)
+    width, header = _usual_width(first_rows), None
+    if column.isdecimal() and 1 <= int(column) <= width:
+        place = int(column) - 1
+        report(f"{path} is taken to have no header. If its first row is one, give --column the heading.")
+    elif header := _header(first_rows, column):
+        place, *others = [place for place, cell in enumerate(header.cells) if is_named(cell, column)]
+        if others:
+            raise LetterpressError(f"{path} has {1 + len(others)} columns named {column!r}; rename all but one")
+        width = len(header.cells)
+    else:
+        raise LetterpressError(f"{path} has no column {column!r}. {column_advice(text)}")
+
+    rows = _all_rows(path, text, delimiter if width > 1 else NO_DELIMITER, report)
+    if header:
+        rows = [row for row in rows if row.line > header.line and row.cells != header.cells]
+    if width > 1 and rows and TOTAL.fullmatch(rows[-1].cells[0]):
+        report(f"{path}, line {rows.pop().line:,} is left out, as a row of totals.")
+    for row in rows:
+        _check_row(path, row, width, place)
+    return [cells[place] for _, cells in rows if place < len(cells)]
 
 
-def _examined(text: str, delimiter: str) -> list[Record]:
-    return list(islice(_records(text[: csv.field_size_limit()], delimiter, strict=False), ROWS_EXAMINED))
+def _check_row(path: Path, row: Row, width: int, place: int) -> None:
+    if any(row.cells[width:]):
+        raise LetterpressError(
+            f"{path}, line {row.line:,} has {len(row.cells)} cells and the table has {width}; "
+            "put quotes around a cell that holds the separator"
+        )
+    if len(row.cells) == 1 < width and place == 0:  # a title or a footnote would be learnt as a sample
+        raise LetterpressError(
+            f"{path}, line {row.line:,} has only {row.cells[0][:30]!r} and the table has {width} cells; "
+            "remove the line, or give it its other cells"
+        )
 
 
-def _records(text: str, delimiter: str, strict: bool) -> Iterator[Record]:
-    """The rows that are not blank, each cell stripped and on one line."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
-    if DECLARED_DELIMITER.match(text):
-        next(reader)
-    line = reader.line_num + 1
+def _header(first_rows: list[Row], column: str) -> Row | None:
+    """Find the row that names the column. It may stand under a title, which fills fewer cells."""
+    first_full = _first_full_row(first_rows)
+    candidates = [row for row in first_rows if first_full and row.line <= first_full.line]
+    return next((row for row in reversed(candidates) if any(is_named(cell, column) for cell in row.cells)), None)
+
+
+def _first_full_row(rows: list[Row]) -> Row | None:
+    """Find the first row that fills over half as many cells as the fullest one."""
+    filled = [sum(map(bool, row.cells)) for row in rows]
+    most = max(filled, default=0)
+    return next((row for row, count in zip(rows, filled, strict=True) if count > most / 2), None)
+
+
+def _delimiter(text: str) -> str:
+    """Choose the delimiter that gives the most rows the same number of cells. For a single column it is the comma."""
+    shares = {delimiter: _regular_share(text, delimiter) for delimiter in DELIMITERS}
+    return max(shares, key=shares.__getitem__) if any(shares.values()) else ","
+
+
+def _regular_share(text: str, delimiter: str) -> float:
+    """Return the share of the first rows that have the usual number of cells, or 0 if that number is one."""
+    rows = _first_rows(text, delimiter)
+    width = _usual_width(rows)
+    return sum(len(row.cells) == width for row in rows) / len(rows) if width > 1 else 0
+
+
+def _usual_width(rows: list[Row]) -> int:
+    return Counter(len(row.cells) for row in rows).most_common(1)[0][0] if rows else 0
+
+
+def _first_rows(text: str, delimiter: str) -> list[Row]:
     try:
-        for row in reader:
-            cells = [re.sub(r"\s*\n\s*", " ", cell.strip()) for cell in row]
-            if any(cells) and not CODE_FENCE.fullmatch("".join(cells)):
-                yield Record(line, cells)
+        return list(islice(_rows(text, delimiter, strict=True), ROWS_EXAMINED))
+    except LetterpressError:  # then each line is read by itself, so that a stray quote spoils only its own
+        lines = enumerate(islice(io.StringIO(text), ROWS_EXAMINED), start=1)
+        return [Row(number, row.cells) for number, line in lines for row in _rows(line, delimiter, strict=False)]
+
+
+def _all_rows(path: Path, text: str, delimiter: str, report: Callable[[str], None]) -> list[Row]:
+    """Spreadsheets put quotes around cells. In other programs' TSV, and in a plain list, a quote is only a letter."""
+    try:
+        return list(_rows(text, delimiter, strict=True))
+    except LetterpressError as error:
+        if delimiter not in ("\t", NO_DELIMITER):
+            raise LetterpressError(f"{path}, {error}") from None
+        report(f"{path}, {error}, so every quote is read as a letter.")
+        return list(_rows(text, delimiter, strict=False, quote=None))
+
+
+def _rows(text: str, delimiter: str, strict: bool, quote: str | None = '"') -> Iterator[Row]:
+    """Yield the rows that are not blank, with each cell stripped and on one line."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, quotechar=quote, skipinitialspace=True, strict=strict)
+    line = 1
+    try:
+        for cells in reader:
+            if strict and delimiter == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
+                raise csv.Error("it has swallowed the next rows")
+            if any(cleaned := [on_one_line(cell) for cell in cells]):
+                yield Row(line, cleaned)
             line = reader.line_num + 1
     except csv.Error as error:
-        raise LetterpressError(f"line {line:,} has a quote that does not close its cell ({error})") from error
+        raise LetterpressError(f"line {line:,} has a quote that does not close its cell") from error

@@ -1,9 +1,11 @@
 """letterpress train and letterpress eval"""
 
+import io
 import math
 import shlex
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -23,7 +25,8 @@ Texts = Annotated[list[Path], typer.Argument(help="UTF-8 text files, read one af
 Count = Annotated[int | None, Option(min=1)]
 Threads = Annotated[int | None, Option(min=1, help="By default the usable cores.")]
 Column = Annotated[
-    str | None, Option(metavar="NAME", help="One column of a CSV or TSV, by its heading or its number, as the lines.")
+    str | None,
+    Option(metavar="NAME", help="Take the lines from this column of a CSV or TSV, or from this key of JSON objects."),
 ]
 
 
@@ -73,10 +76,11 @@ def train(
     from letterpress.model.training.planning import Arguments, resume_run, start_run
     from letterpress.model.training.run_folder import curve_in
 
+    _escape_unprintable_letters()
     flags = context.params | {"teachers": tuple(teachers or ()) or None, "lines": lines or column is not None or None}
     chosen = {name: value for name, value in flags.items() if name in OPTIONS and value is not None}
     command = shlex.join(["letterpress", *sys.argv[1:]])
-    arguments = Arguments(corpus, column, out, preset, chosen, command, open_model)
+    arguments = Arguments(corpus, column, out, preset, chosen, command, open_model, report=print)
     machine = _machine(device, threads)
     with naming_out_of_memory():
         run = resume_run(arguments, machine) if resume else start_run(arguments, machine, replace=force)
@@ -87,6 +91,12 @@ def train(
         raise typer.Exit(130)
     print(f"Kept step {run.kept.step:,}, with a validation loss of {run.kept.validation_loss:.4f} nats per letter.")
     print(f"The curve is {curve_in(out)}. Serve the model with: letterpress serve --model {shlex.quote(str(out))}")
+
+
+def _escape_unprintable_letters() -> None:
+    """A sample may hold a letter that the terminal's encoding lacks, which must not end the run."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _machine(device: Device, threads: int | None) -> "Machine":
@@ -137,16 +147,17 @@ def evaluate(
     from letterpress.model.gpt import GPT
     from letterpress.model.locating import open_model
     from letterpress.model.tokenizers.spelling import UnknownLetters
-    from letterpress.model.training.corpus import normalised, read_text, refuse_tables, split
+    from letterpress.model.training.corpus import normalised, split
     from letterpress.model.training.evaluation import loss_on_text
     from letterpress.model.training.misspellings import find_misspellings
+    from letterpress.model.training.reading import read_corpus
 
+    _escape_unprintable_letters()
     opened, machine = open_model(model or next(iter(Settings.read().model), None)), _machine(device, threads)
     tokenizer = opened.tokenizer
-    if tokenizer.reads_lines and column is None:
-        refuse_tables(corpus)
+    text = read_corpus(corpus, tokenizer.reads_lines, column, report=partial(print, file=sys.stderr))
     try:
-        text = tokenizer.spell(normalised(read_text(corpus, column)), skip_unknown).text
+        text = tokenizer.spell(normalised(text), skip_unknown).text
     except UnknownLetters as error:
         raise LetterpressError(f"{error}; --skip-unknown leaves such letters out") from None
     scored = text if whole else split(text, tokenizer.reads_lines)[1]

@@ -73,6 +73,22 @@ def test_a_run_in_format_1_resumes_and_ends_where_that_release_ended():
     assert model.origin["validation_loss"] == pytest.approx(2.6312, abs=0.003)  # CPUs differ in rounding
 
 
+@pytest.mark.parametrize(
+    ("run", "text", "options", "fingerprint", "loss"),
+    [
+        ("format-2-book-run", "book.txt", [], "c25d3320091e39b7", 3.3274),
+        ("format-2-table-run", "names.csv", ["--column", 1], "7f83cef136a6c34a", 2.269),
+    ],
+)
+def test_a_run_in_format_2_resumes_and_ends_where_that_release_ended(run, text, options, fingerprint, loss):
+    """Release 0.2.0 left these runs at step 10 and gave these figures. It learnt a book's licence with the book."""
+    shutil.copytree(Path(__file__).with_name(run), "out")
+    assert read_model(Path("out")).fingerprint == fingerprint
+    letterpress("train", f"out/{text}", *options, "--out", "out", "--resume", "--threads", 1, "--device", "cpu")
+    origin = read_model(Path("out")).origin
+    assert (origin["step"], origin["validation_loss"]) == (30, pytest.approx(loss, abs=0.003))
+
+
 def test_letters_that_look_the_same_are_one_letter():
     line = "un café, un thé\n"
     Path("mixed.txt").write_text((line + unicodedata.normalize("NFD", line).replace(" ", "\u200b\u00a0")) * 20)
