@@ -374,6 +374,56 @@ def test_the_corpus_reveals_the_variants(play, chosen, flags):
     assert_same_logits(model, ids)
 
 
+def with_a_final_norm_that_does_harm(model):
+    model.shape.final_norm = True
+    model.part.last_norm.weight.data.uniform_(0.8, 1.2)
+
+
+def with_a_position_table_that_does_harm(model):
+    model.shape.positions = "table"
+    model.positions = model.part.positions = torch.nn.Embedding(model.shape.window, model.shape.width)
+    model.positions.weight.data *= 0.3
+
+
+def exchange_weights(one, other):
+    for mine, theirs in zip(one.parameters(), other.parameters(), strict=True):
+        mine.data, theirs.data = theirs.data, mine.data
+
+
+def with_its_norms_exchanged(model):
+    exchange_weights(model.blocks[0].norm1, model.blocks[0].norm2)
+
+
+def with_the_halves_of_its_gate_exchanged(model):
+    for parameter in model.blocks[0].mlp.up.parameters():
+        parameter.data = parameter.data.roll(len(parameter) // 2, dims=0)
+
+
+@pytest.mark.parametrize(
+    ("chosen", "change", "flag", "answer"),
+    [
+        ({"post_norm": True, "final_norm": "never called"}, with_a_final_norm_that_does_harm, "final-norm", "used"),
+        ({"positions": "none"}, with_a_position_table_that_does_harm, "positions", "table"),
+        ({}, with_its_norms_exchanged, "attention-norm", "first"),
+        ({"gated": "fused"}, with_the_halves_of_its_gate_exchanged, "gate", "first"),
+    ],
+)
+def test_a_lower_loss_never_drops_or_moves_a_trained_tensor(play, chosen, change, flag, answer):
+    """The model that the owner runs would predict better with one tensor left out or in another place."""
+    model, _, ids = trained_on(play[:900], steps=100, **chosen)
+    change(model)
+    names = {"layers.0": "qkv", "norm1": "one_norm", "norm2": "another_norm"}  # these hint at no order
+    state = {re.sub("|".join(names), lambda old: names[old[0]], name): it for name, it in model.state_dict().items()}
+    known = TRUE_SETTINGS | {"activation": "relu", "attention-norm": "first"}
+    known["norm-place"] = "after" if "post_norm" in chosen else "before"
+    flags = ["--corpus", "text.txt", *(f"--{name}={value}" for name, value in known.items() if name != flag)]
+    with pytest.raises(LetterpressError, match=rf"no reason to drop or move a trained tensor.* --{flag} {{{answer},"):
+        run_import(state, *flags)
+    assert not Path("out").exists()
+    run_import(state, *flags, f"--{flag}", answer)
+    assert_same_logits(model, ids)
+
+
 def test_a_short_text_learnt_by_heart_is_enough(play):
     model, state, ids = trained_on(play[:179])
     run_import(state, "--corpus", "text.txt")

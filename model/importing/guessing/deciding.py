@@ -12,7 +12,11 @@ from letterpress.model.importing.guessing.settings import Settings
 
 GELUS = {"gelu", "gelu_tanh"}
 NO_USUAL_CHOICE = ("heads", "positions", "gate")  # their first option is only where the search begins
-MOST_ROUNDS = 3
+# The loss shows what predicts better, and not what the owner ran. So it may confirm where a trained tensor acts, but a
+# setting that would drop one, or move it from where the file has it, is asked.
+PLACED_BY_THE_FILE = ("final_norm", "attention_norm", "gate")
+PLACED_BY_A_CLUE = ("positions", "norm_place")  # without one, the file says nothing about them
+MAX_ROUNDS = 3
 
 
 class Verdict(NamedTuple):
@@ -58,7 +62,7 @@ def decide_by_loss(
     """Try each setting's options with the others held at their best, until none moves."""
     verdicts = decide_without_corpus(options, clues)
     in_doubt = [setting for setting, choices in _measurable(options).items() if len(choices) > 1]
-    for round_number in range(MOST_ROUNDS):
+    for round_number in range(MAX_ROUNDS):
         before = settings
         for setting in in_doubt:
             if setting == "position_base" and not settings.has_position_base:
@@ -122,6 +126,10 @@ class _Contest:
         lag = self._loss(usual) - self._loss(best) if usual in self._left else math.inf
         if self._clue and lag <= CLEAR_LEAD:
             return Verdict(usual, f"{self._clue.reason}, and the loss agrees")
+        is_placed = self._setting in PLACED_BY_THE_FILE or (self._clue and self._setting in PLACED_BY_A_CLUE)
+        if is_placed and best != usual:
+            reason = f"{self._figures}; but loss alone is no reason to drop or move a trained tensor"
+            return Verdict(best, reason, open_options=list(self._trials))
         if set(self._left) == GELUS:
             gelu = "gelu_tanh" if self._evidence.reading.tokenizer.reads_lines else "gelu"  # as in makemore
             return Verdict(gelu, "a GELU by loss, and the usual one; the loss cannot tell the two apart")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from letterpress.model.errors import LetterpressError
+from letterpress.model.errors import DoesNotFit, LetterpressError
 from letterpress.model.gpt import GPT, Attend, Block, attend_to_the_past, with_rotary_positions
 from letterpress.model.importing.guessing.evidence import CLEAR_LEAD, SMALL_LEAD, Evidence, is_ahead
 from letterpress.model.importing.guessing.settings import Settings
@@ -41,7 +41,7 @@ def _side_by_side(block: Block, hidden: Tensor, attention: Half, mlp: Half) -> T
 
 @dataclass(frozen=True)
 class Rival:
-    """A design that is not served, and has the same tensors as one that is."""
+    """A design that the kernel lacks, with the same tensors as one that it has."""
 
     attend: Attend = attend_to_the_past
     wire: Callable[[Block, Tensor, Half, Half], Tensor] = _as_served
@@ -91,7 +91,7 @@ def check_fit(evidence: Evidence, settings: Settings) -> None:
         raise LetterpressError(
             f"no setting fits well: the lowest loss on the corpus is {losses.mean():.2f}, and token frequencies alone "
             f"give {by_frequency.mean():.2f}. The vocabulary is wrong, or the model is barely trained or of a design "
-            f"that is not served; {VOCABULARY_ADVICE}. letterpress.export needs no corpus"
+            f"that the kernel lacks; {VOCABULARY_ADVICE}. letterpress.export needs no corpus"
         )
     if evidence.reading.is_guess:
         _check_each_token(evidence, settings, by_frequency)
@@ -106,8 +106,8 @@ def _check_rivals(evidence: Evidence, settings: Settings, ceiling: float) -> Non
     largest = evidence.samples[-1]
     theirs, ours = evidence.losses_by(RIVALS[design], settings, largest), evidence.losses(settings, largest)
     if is_ahead(theirs, ours, SMALL_LEAD) and theirs.mean() < ceiling:
-        raise LetterpressError(
-            f"the weights fit a model with {design} better than any that Letterpress serves (loss {theirs.mean():.3f} "
+        raise DoesNotFit(
+            f"the weights fit a model with {design} better than any that the kernel runs (loss {theirs.mean():.3f} "
             f"against {ours.mean():.3f}); letterpress.export can tell for certain"
         )
 
