@@ -40,6 +40,7 @@ def test_resume_completes_a_replacement_that_was_cut_short(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("replaces", [False, True])
 def test_a_run_that_is_killed_at_any_file_operation_leaves_a_model_and_can_be_finished(replaces, monkeypatch):
     monkeypatch.setattr("letterpress.model.training.run.FEWEST_STEPS_BETWEEN_EVALUATIONS", 1)
