@@ -99,6 +99,12 @@ def test_time_first_is_refused_and_the_function_that_the_message_shows_works():
     assert generated(backend_for(eval(insisting, {"model": model})), "a", 20, seed=1) == own_text(model, "a", 20, 1)
 
 
+class KeepsItsLastMask(Recurrent):
+    def forward(self, tokens):
+        self.mask = torch.ones(tokens.shape[1], tokens.shape[1]).tril()
+        return self.mask @ super().forward(tokens)[0]
+
+
 def test_a_window_is_found_or_asked_for_and_never_guessed():
     parallel = DESIGNS["parallel"]()
     assert open_live_model(parallel, LETTERS).window == WINDOW
@@ -106,7 +112,7 @@ def test_a_window_is_found_or_asked_for_and_never_guessed():
     bigram = built(Bigram)
     for model in (bigram, lambda tokens: bigram.table.weight[tokens[0]], lambda tokens: bigram(tokens[:, -1:])):
         assert open_live_model(model, LETTERS).window == 1
-    for model in (DESIGNS["lstm"](), DESIGNS["function"]()):
+    for model in (DESIGNS["lstm"](), DESIGNS["function"](), built(KeepsItsLastMask)):
         with pytest.raises(LetterpressError, match="give window="):
             open_live_model(model, LETTERS)
 

@@ -20,14 +20,23 @@ CERTAIN_KEYS = tuple(key for key in WINDOW_KEYS if key != "window")
 def shown_window(module: nn.Module, position_table: np.ndarray | None = None) -> int | None:
     """The window that the module records or that its tables set, or else the most that it can read, or else None."""
     live = LiveModel(module)
-    mask_size = causal_mask_size(map(as_array, live.constants().values()))
-    sizes = [recorded_number(live.records(), CERTAIN_KEYS), mask_size]
+    sizes = [recorded_number(live.records(), CERTAIN_KEYS), _fixed_mask_size(live)]
     if position_table is not None and not (is_sinusoidal(position_table) and len(position_table) > LONG_TABLE):
         sizes.append(len(position_table))
     if any(sizes):
         return min(int(size) for size in sizes if size)
     size = _max_readable_length(live) or recorded_number([*vars(module).items()], ("window",))
     return int(size) if size else None
+
+
+def _fixed_mask_size(live: LiveModel) -> int | None:
+    """Some models keep the mask of their last text, and make a larger one when they need it. That shows nothing."""
+    if device_of(live.module).type != "cpu":  # no call may fail there, so only a mask saved with the weights counts
+        saved = live.module.state_dict().keys()
+        return causal_mask_size(as_array(tensor) for name, tensor in live.constants().items() if name in saved)
+    size = causal_mask_size(map(as_array, live.constants().values()))
+    with evaluating(live.module):
+        return None if size is None or (size <= LONG_TABLE and _can_read(live, size + 1)) else size
 
 
 def _max_readable_length(live: LiveModel) -> int | None:
