@@ -22,11 +22,15 @@ class Unsupported(InvalidRequest):
 
 
 class TooMuchWork(InvalidRequest):
-    """It could not fit the memory budget or the deadline even alone."""
+    """The request could not fit the memory budget or the deadline even alone."""
 
 
 class ModelOverflow(InvalidRequest):
     """The weights give NaN or infinity on this text."""
+
+
+class ModelError(InvalidRequest):
+    """The model failed on this text alone."""
 
 
 class UnknownModel(RequestError):
@@ -34,7 +38,7 @@ class UnknownModel(RequestError):
 
 
 class Overloaded(RequestError):
-    """It would fit at a quieter moment."""
+    """The request would fit at a quieter moment."""
 
 
 class Unavailable(RequestError):
@@ -42,4 +46,4 @@ class Unavailable(RequestError):
 
 
 class Failure(RequestError):
-    """A fault of ours, and not of the request."""
+    """The fault is ours, and not the request's."""

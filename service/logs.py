@@ -7,7 +7,6 @@ import sys
 import time
 
 QUIET_ROUTES = frozenset({"/health", "/ready", "/metrics", "/model", "/v1/models"})  # polled, so logged at debug
-requests = logging.getLogger("letterpress.requests")
 
 
 class JsonFormatter(logging.Formatter):
@@ -28,23 +27,24 @@ def configure_logs(level: str) -> None:
 
 
 class RequestLog:
-    """Written directly, to spare each request a log record and a formatter.
+    """Writes each request's line directly, to spare it a log record and a formatter.
 
     The lines of one round of the event loop share one system call.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, level: str) -> None:
+        self._levels = {"debug": ("debug", "info"), "info": ("info",)}.get(level, ())  # that are written
         self._lines: list[str] = []
 
     def add(self, request_id: str, method: str, route: str, status: int, seconds: float) -> None:
         """No argument needs escaping."""
-        level, name = (logging.DEBUG, "debug") if route in QUIET_ROUTES and status != 401 else (logging.INFO, "info")
-        if not requests.isEnabledFor(level):
+        level = "debug" if route in QUIET_ROUTES and status != 401 else "info"
+        if level not in self._levels:
             return
         if not self._lines:
             asyncio.get_running_loop().call_soon(self._write)
         self._lines.append(
-            f'{{"time": {time.time():.3f}, "level": "{name}", "message": "request", "request_id": "{request_id}", '
+            f'{{"time": {time.time():.3f}, "level": "{level}", "message": "request", "request_id": "{request_id}", '
             f'"method": "{method}", "route": "{route}", "status": {status}, "seconds": {seconds:.6f}}}\n'
         )
 

@@ -1,106 +1,102 @@
 """Running the app on uvicorn: the socket, the signals, and the order of a shutdown."""
 
-import asyncio
+import contextlib
 import functools
 import gc
 import logging
+import math
+import resource
 import signal
 import socket
 import sys
 import threading
-import time
 from queue import SimpleQueue
 from types import FrameType
 
 import uvicorn
 
 from letterpress.model.errors import LetterpressError
-from letterpress.service.app import Service, create_app
-from letterpress.service.http.connection import Connection
-from letterpress.service.http.connections import Connections
-from letterpress.service.http.lobby import Lobby
-from letterpress.service.logs import configure_logs
-from letterpress.service.settings import Settings
+from letterpress.service.app import Service
+from letterpress.service.logs import RequestLog, configure_logs
+from letterpress.service.protocol import LimitedProtocol
+from letterpress.service.settings import ServerSettings, Settings
 
-GIL_TURN = 0.001  # seconds; Python's 5 ms would leave a core idle between bursts
+GIL_TURN = 0.001  # seconds; Python's 5 ms would leave a core idle between steps
 GC_THRESHOLDS = (20_000, 20, 50)  # requests make many objects and few cycles, and a collection stalls them all
-BACKLOG = 4096
+BACKLOG, OPEN_FILES = 4096, 16384
 log = logging.getLogger(__name__)
 
 
 class Server(uvicorn.Server):
-    """On SIGTERM: fail /ready, then refuse new work, let accepted work finish and its replies leave, and end the
-    rest with errors. A second signal skips the waiting."""
+    """uvicorn, which lets the service drain before it closes the port. A second signal skips the waiting."""
 
-    def __init__(self, service: Service, listener: socket.socket) -> None:
-        settings = service.settings
+    def __init__(self, service: Service, settings: ServerSettings, listener: socket.socket) -> None:
         config = uvicorn.Config(
-            create_app(service),
+            service.app,
             loop="uvloop",
-            http="httptools",
+            http=functools.partial(LimitedProtocol, settings.read_timeout),  # type: ignore[arg-type]
             ws="none",
             lifespan="off",
             workers=1,
+            backlog=BACKLOG,
             log_config=None,
             access_log=False,
             proxy_headers=False,
             server_header=False,
             timeout_keep_alive=settings.keep_alive,
-            timeout_graceful_shutdown=1,
         )
         super().__init__(config)
-        self._service, self._listener, self._hurry = service, listener, False
+        self._service, self._settings, self._listener, self._is_hurried = service, settings, listener, False
+        service.request_log = RequestLog(settings.log_level)
+        host, self.port = listener.getsockname()[:2]
+        self.url = f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
+        try:
+            listener.listen(BACKLOG)
+        except OSError as error:
+            raise LetterpressError(f"cannot listen on port {self.port}: {error.strerror}") from None
 
-    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        """uvicorn gets no socket, since the lobby accepts the connections."""
-        settings, memory = self._service.settings, self._service.models.request_memory
-        inside = Connections(settings.max_queue)
-        protocol = functools.partial(
-            Connection, settings, memory, inside, config=self.config, server_state=self.server_state, app_state={}
-        )
-        self._lobby = Lobby(self._listener, protocol, inside, patience=settings.read_timeout)
-        await super().startup(sockets=[])
+    def run(self, sockets: list[socket.socket] | None = None) -> None:
+        super().run([self._listener])
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        self._hurry, self.should_exit, self._service.draining = self.should_exit, True, True
+        self._is_hurried, self.should_exit, self._service.limits.is_draining = self.should_exit, True, True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        engine, settings = self._service.models.engine, self._service.settings
         log.info("shutting down")
-        self.server_state.lame_duck = True  # replies now close their connections
-        for connection in list(self.server_state.connections):
-            connection.retire(within=settings.shutdown_delay)
-        refusing_from = time.monotonic() + settings.shutdown_delay
-        while not self._hurry and (now := time.monotonic()) < refusing_from + settings.shutdown_grace:
-            engine.admission.accepting = now < refusing_from
-            if not engine.admission.accepting and not self._is_answering():
-                break
-            await asyncio.sleep(0.02)
-        engine.stop()
-        self._lobby.close()
+        settings = self._settings
+        left = await self._service.drain(settings.shutdown_delay, settings.shutdown_grace, lambda: self._is_hurried)
+        self.config.timeout_graceful_shutdown = math.ceil(left) + 2  # for the last replies to leave
         await super().shutdown(sockets)
-
-    def _is_answering(self) -> bool:
-        return any(isinstance(each, Connection) and each.is_answering for each in self.server_state.connections)
 
 
 def serve(settings: Settings) -> None:
-    configure_logs(settings.log_level)
-    listener = _bind(settings.host, settings.port)  # first, so that a busy port is reported before the wait
+    """`letterpress serve`. The process is ours, so we also set its signals, its limits and its garbage collector."""
     hang_ups: SimpleQueue[int] = SimpleQueue()
     signal.signal(signal.SIGHUP, lambda number, frame: hang_ups.put(number))
-    service = Service(settings)
-    server = Server(service, listener)
+    configure_logs(settings.log_level)
+    _allow_open_files()
+    listener = bind(settings.host, settings.port)  # first, so that a busy port is reported before the wait
+    service = Service(settings.model, settings)
+    server = Server(service, settings, listener)
     threading.Thread(target=_reload_on, args=(hang_ups, service), name="reloader", daemon=True).start()
     gc.freeze()  # a full collection of torch's and Numba's objects would stall every request
     gc.set_threshold(*GC_THRESHOLDS)
     sys.setswitchinterval(GIL_TURN)
-    try:
-        listener.listen(BACKLOG)
-    except OSError as error:
-        raise LetterpressError(f"cannot listen on port {settings.port}: {error.strerror}") from None
-    _announce(service, listener)
+    names, backend = ", ".join(service.registry.by_name), service.registry.pick(None).backend
+    log.info("serving %s at %s (%s backend on %s)", names, server.url, backend.name, backend.device)
     server.run()
+    service.registry.close()
+
+
+def bind(host: str, port: int) -> socket.socket:
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((host, port))
+    except OSError as error:
+        listener.close()
+        raise LetterpressError(f"cannot listen on {host}:{port}: {error.strerror}; choose another port") from None
+    return listener
 
 
 def _reload_on(hang_ups: SimpleQueue[int], service: Service) -> None:
@@ -113,19 +109,10 @@ def _reload_on(hang_ups: SimpleQueue[int], service: Service) -> None:
             log.exception("reloading failed")
 
 
-def _announce(service: Service, listener: socket.socket) -> None:
-    host, port = listener.getsockname()[:2]
-    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-    backend = service.models.pick(None).backend
-    names = ", ".join(service.models.by_name)
-    log.info("serving %s at http://%s (%s backend on %s)", names, address, backend.name, backend.device)
-
-
-def _bind(host: str, port: int) -> socket.socket:
-    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    try:
-        listener.bind((host, port))
-    except OSError as error:
-        raise LetterpressError(f"cannot listen on {host}:{port}: {error.strerror}; see --host and --port") from None
-    return listener
+def _allow_open_files() -> None:
+    """Each connection is an open file, and the usual limit of 1,024 is little more than a full queue."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(OPEN_FILES, hard)
+    if 0 <= soft < wanted:
+        with contextlib.suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -19,9 +19,9 @@ from letterpress.model.config import Architecture
 from letterpress.model.storage.folder import write_model
 from letterpress.model.storage.model import Model
 from letterpress.model.tokenizers.letters import LetterTokenizer
-from letterpress.service import cli
 from letterpress.service.app import Service
-from letterpress.service.server import Server
+from letterpress.service.cli import commands
+from letterpress.service.server import Server, bind
 from letterpress.service.settings import Settings
 
 ROOT = Path(__file__).parent.parent
@@ -50,7 +50,7 @@ class Client(httpx.Client):
 
     @property
     def backend(self):
-        return self.service.models.pick(None).backend
+        return self.service.registry.pick(None).backend
 
     def ask(self, route, **body):
         reply = self.post(route, json=body)
@@ -91,10 +91,9 @@ class Client(httpx.Client):
 
     def assert_idle(self):
         """Nothing is left in the queue, the slots or the memory budget."""
-        models = self.service.models
-        wait_until(lambda: not (models.engine.admission.jobs or models.engine.kv_memory.held))
-        wait_until(lambda: models.request_memory.used == models.table_cache.size)
-        assert not any(model.queue.jobs or model.queue.slots.held for model in models.by_name.values())
+        registry, limits = self.service.registry, self.service.limits
+        wait_until(lambda: not (limits.admission.requests or limits.memory.used or registry.engine.kv_memory.held))
+        wait_until(lambda: not any(model.kv_cache.held for model in registry.by_name.values()))
 
     def raw(self, data=b""):
         connection = socket.create_connection(("127.0.0.1", self.port), timeout=20)
@@ -113,19 +112,22 @@ class Client(httpx.Client):
 def serving(model=SHAKESPEARE, **settings):
     """A server in a thread of this process. `client.service` is its inside."""
     models = [*map(str, model)] if isinstance(model, list) else str(model)
-    service = Service(Settings.read(model=models, **({"device": "cpu", "shutdown_grace": 0} | settings)))
-    listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
-    server, port = Server(service, listener), listener.getsockname()[1]
+    settings = Settings.read(
+        model=models, **({"device": "cpu", "shutdown_grace": 0, "log_level": "warning"} | settings)
+    )
+    service = Service(settings.model, settings)
+    server = Server(service, settings, bind("127.0.0.1", 0))
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()
     try:
-        with Client(port) as client:
+        with Client(server.port) as client:
             client.service = service
             wait_until(lambda: server.started)
             yield client
     finally:
         server.should_exit = True
         thread.join(20)
+        service.registry.close()
 
 
 @contextlib.contextmanager
@@ -146,7 +148,7 @@ def serving_process(log, *options, command=(COMMAND,), **popen):
 
 def letterpress(*arguments):
     """Run a command in this process, and return what it printed. Its errors are raised."""
-    result = CliRunner().invoke(cli.app, [*map(str, arguments)], catch_exceptions=False)
+    result = CliRunner().invoke(commands.app, [*map(str, arguments)], catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result.stdout
 

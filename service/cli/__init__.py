@@ -1,27 +1,16 @@
-"""The `letterpress` command. A command imports what it needs when it runs, since torch takes a second to load."""
+"""The `letterpress` command."""
 
+import signal
 import sys
 
-import typer
-
 from letterpress.model.errors import LetterpressError
-from letterpress.service.cli import generate, importing, serve, training
-
-app = typer.Typer(
-    help="Serve, train and import small GPTs.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-app.command()(serve.serve)
-app.command()(generate.generate)
-app.command()(training.train)
-app.command("import")(importing.import_checkpoint)
-app.command("eval")(training.evaluate)
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["serve"]:  # a SIGHUP asks it to read the models, which it is about to do anyway
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    from letterpress.service.cli.commands import app
+
     try:
         app()
     except LetterpressError as error:

@@ -10,9 +10,9 @@ from typer import Option
 
 from letterpress.model.errors import LetterpressError
 from letterpress.service.cli.flags import takes_json, with_flags
-from letterpress.service.core.parameters import GenerateParameters, validate
-from letterpress.service.core.settings import CoreSettings
-from letterpress.service.settings import Settings
+from letterpress.service.core.parameters import GenerateParameters
+from letterpress.service.settings import ModelSettings, Settings
+from letterpress.service.validation import validate
 
 Event = dict[str, Any]  # as in /generate's stream
 
@@ -61,9 +61,9 @@ def _fields(flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def _local_events(model: str, fields: dict[str, Any], settings: Settings) -> Iterator[Event]:
-    from letterpress.service.core.library import load
+    from letterpress.service.library.model import load
 
-    with load(model, **settings.model_dump(include=set(CoreSettings.model_fields))) as gpt:
+    with load(model, **settings.model_dump(include=set(ModelSettings.model_fields))) as gpt:
         stream = gpt.stream(**fields)
         for piece in stream:
             yield {"text": piece.text, "index": piece.index}

@@ -1,1 +1,1 @@
-"""What Letterpress does, with no HTTP in it. The routes, the library and the command line all call this."""
+"""A file for each use case, named after its route, and the parameters, results and steps that they share."""

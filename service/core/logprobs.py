@@ -26,11 +26,11 @@ class LogprobRecorder:
 
     def observe(self, logits: np.ndarray, following: list[int]) -> None:
         logprobs = log_softmax(logits, self._vocabulary_size)[: len(following)]
-        entries, places = self._entries[self._count : self._count + len(following)], np.arange(len(following))
-        entries["token"], entries["logprob"] = following, logprobs[places, following]
+        entries, rows = self._entries[self._count : self._count + len(following)], np.arange(len(following))
+        entries["token"], entries["logprob"] = following, logprobs[rows, following]
         if top := entries["top_tokens"].shape[1]:
             tokens = np.argpartition(logprobs, -top)[:, -top:]
-            order = np.lexsort((tokens, -logprobs[places[:, None], tokens]))
+            order = np.lexsort((tokens, -logprobs[rows[:, None], tokens]))
             entries["top_tokens"] = tokens = np.take_along_axis(tokens, order, axis=1)
-            entries["top_logprobs"] = logprobs[places[:, None], tokens]
+            entries["top_logprobs"] = logprobs[rows[:, None], tokens]
         self._count += len(following)  # last, since a stream reads from another thread

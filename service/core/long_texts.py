@@ -11,11 +11,11 @@ PIECE = 4096  # characters, or token ids
 OVERLAP = 32  # characters
 BYTES_TO_ENCODE = 200  # that the tokenizers library takes for each byte of a text, while it works
 WORD_END = re.compile(r"(?<=\w)\W")
-MOST_TRIES = 16
+MAX_TRIES = 16
 
 
 def pieces(text: str, tokenizer: Tokenizer) -> Iterator[tuple[int, int]]:
-    """Each one's start and end. A piece of subwords is longer than usual if it has no place to be cut."""
+    """Yield each piece's start and end. A piece of subwords is longer than usual if it has no place to be cut."""
     start = 0
     while start < len(text):
         end = _next_cut(text, start + PIECE, tokenizer) if start + PIECE < len(text) else len(text)
@@ -34,9 +34,9 @@ def encode_after(before: str, text: str, tokenizer: Tokenizer) -> list[int]:
 def _next_cut(text: str, at: int, tokenizer: Tokenizer) -> int:
     if tokenizer.unit == "letter":
         nearby = range(at, min(at + MOST_MARKS + 1, len(text)))
-        return next((place for place in nearby if not continues_a_letter(text[place])), at)
-    places = (match.start() for match in islice(WORD_END.finditer(text, at), MOST_TRIES))
-    return next((place for place in places if _is_between_tokens(text, place, tokenizer)), len(text))
+        return next((cut for cut in nearby if not continues_a_letter(text[cut])), at)
+    cuts = (match.start() for match in islice(WORD_END.finditer(text, at), MAX_TRIES))
+    return next((cut for cut in cuts if _is_between_tokens(text, cut, tokenizer)), len(text))
 
 
 def _is_between_tokens(text: str, at: int, tokenizer: Tokenizer) -> bool:

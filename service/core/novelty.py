@@ -5,15 +5,15 @@ import unicodedata
 from letterpress.service.core.served import ServedModel
 from letterpress.service.errors import InvalidRequest, Unsupported
 
-LEAST_DRAWS, DRAWS_FOR_EACH = 256, 32
-LEAST_AT_ONCE = 16
+MIN_DRAWS, DRAWS_FOR_EACH = 256, 32
+MIN_AT_ONCE = 16
 
 
 class Novelty:
     """Samples are offered in the order of their seeds, so which ones are kept follows from the first seed alone."""
 
     def __init__(self, model: ServedModel, wanted: int) -> None:
-        """`wanted` samples of each prompt."""
+        """The request wants so many samples of each prompt."""
         if model.known_lines is None:
             raise Unsupported(
                 f"novel needs digests of the lines that {model.name} was trained on, and its folder has none; "
@@ -22,8 +22,8 @@ class Novelty:
             )
         self._known, self._tokenizer, self._wanted = model.known_lines, model.tokenizer, wanted
         self._taken: set[str] = set()
-        self.at_once = max(wanted, LEAST_AT_ONCE)  # samples in a round of draws
-        self.most_draws = LEAST_DRAWS + DRAWS_FOR_EACH * wanted
+        self.at_once = max(wanted, MIN_AT_ONCE)  # samples in a round of draws
+        self.max_draws = MIN_DRAWS + DRAWS_FOR_EACH * wanted
 
     def begun_line(self, context: list[int]) -> str:
         """The prompt's part of the line that its samples finish."""

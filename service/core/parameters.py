@@ -1,32 +1,22 @@
 """Each request's parameters. The library, the routes, the OpenAPI page and the command line take them from here."""
 
-import difflib
 import re
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from letterpress.model.config import SamplerName
-from letterpress.service.errors import InvalidRequest
+from letterpress.service.validation import WHOLE, Fields, List, Seed, Text, Unknown
 
-MOST_SAMPLES, MOST_STOPS, LONGEST_STOP = 128, 16, 256
-MOST_BANNED, MOST_BIASES, LONGEST_PATTERN = 4096, 1024, 32_768
-MOST_FIELDS = 64
-LONGEST_ECHO = 40
+MAX_SAMPLES, MAX_STOPS, MAX_STOP_LENGTH = 128, 16, 256
+MAX_BANNED, MAX_BIASES, MAX_PATTERN_LENGTH = 4096, 1024, 32_768
 DEFAULT_MAX_TOKENS = 200
 
-Item = TypeVar("Item")
-Unknown = Literal["error", "skip"]
-# JSON does not tell 20.0 from 20, and sliders send the former. Strings and booleans stay refused.
-WHOLE = BeforeValidator(lambda number: int(number) if isinstance(number, float) and number.is_integer() else number)
-List = Annotated[list[Item], Field(fail_fast=True)]  # an error for each of a million bad elements would take seconds
-Text = Annotated[str, Field(min_length=0)]  # any constraint makes pydantic refuse a lone surrogate
 MaxTokens = Annotated[int, Field(ge=0, description="The most tokens in each sample."), WHOLE]
 Temperature = Annotated[float, Field(ge=0, description="0 always takes the likeliest token.")]
-Seed = Annotated[int, Field(ge=-(2**63), lt=2**64), WHOLE]
-StopString = Annotated[str, Field(max_length=LONGEST_STOP)]
-BannedString = Annotated[str, Field(min_length=1, max_length=LONGEST_STOP)]
-Banned = BannedString | Annotated[List[BannedString], Field(max_length=MOST_BANNED)]
+StopString = Annotated[str, Field(max_length=MAX_STOP_LENGTH)]
+BannedString = Annotated[str, Field(min_length=1, max_length=MAX_STOP_LENGTH)]
+Banned = BannedString | Annotated[List[BannedString], Field(max_length=MAX_BANNED)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 
 
@@ -34,8 +24,8 @@ def _with_ids_as_text(biases: Any) -> Any:
     """As in JSON, whose keys are strings. The size is checked here, before each entry can raise an error."""
     if not isinstance(biases, dict):
         return biases
-    if len(biases) > MOST_BIASES:
-        raise ValueError(f"it takes at most {MOST_BIASES:,} tokens")
+    if len(biases) > MAX_BIASES:
+        raise ValueError(f"it takes at most {MAX_BIASES:,} tokens")
     if not all(re.fullmatch("[0-9]{1,9}", str(token)) for token in biases):
         raise ValueError("its keys must be token ids, which /tokenize gives")
     return {str(token): amount for token, amount in biases.items()}
@@ -49,24 +39,12 @@ def example(**fields: Any) -> ConfigDict:
     return ConfigDict(json_schema_extra={"examples": [fields]})
 
 
-class Fields(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _stop_early(cls, given: Any) -> Any:
-        """Of too many fields, one unknown one is enough to report."""
-        if isinstance(given, dict) and len(given) > MOST_FIELDS:
-            return next(({name: None} for name in given if name not in cls.model_fields), given)
-        return given
-
-
 class Parameters(Fields):
     model: str | None = Field(default=None, description="Which model, where there are several; by default the first.")
 
 
 class TextParameters(Parameters):
-    """Of a request that brings text for the model to read."""
+    """The fields of every request that brings text for the model to read."""
 
     unknown: Unknown | None = Field(default=None, description="What to do with letters that the model lacks.")
     stride: Annotated[int, Field(ge=1), WHOLE] | None = Field(
@@ -86,7 +64,7 @@ class DrawParameters(TextParameters):
     seed: Seed | None = Field(default=None, description="By default the server's, or random. Its low 32 bits count.")
     sampler: SamplerName | None = Field(default=None, description="How the seed is spent; by default the model's way.")
     allowed: str | List[str] | None = Field(default=None, description="The only letters that may be written.")
-    pattern: Annotated[str, Field(max_length=LONGEST_PATTERN)] | None = Field(
+    pattern: Annotated[str, Field(max_length=MAX_PATTERN_LENGTH)] | None = Field(
         default=None, description="A regular expression that the new text must match as a whole."
     )
     banned: Banned | None = Field(default=None, description="Strings that never appear in the new text.")
@@ -119,14 +97,14 @@ class ResponseFormat(Fields):
         return self
 
 
-class WritingParameters(DrawParameters):
-    """How samples are written, whatever form their prompt has."""
+class SamplingParameters(DrawParameters):
+    """How samples are generated, whatever form their prompt has."""
 
     max_tokens: MaxTokens = DEFAULT_MAX_TOKENS
-    stop: StopString | Annotated[List[StopString], Field(max_length=MOST_STOPS)] | None = Field(
+    stop: StopString | Annotated[List[StopString], Field(max_length=MAX_STOPS)] | None = Field(
         default=None, description="Text that ends a sample and is left out of it."
     )
-    n: Annotated[int, Field(ge=1, le=MOST_SAMPLES), WHOLE] | None = Field(
+    n: Annotated[int, Field(ge=1, le=MAX_SAMPLES), WHOLE] | None = Field(
         default=None, description="So many samples. The first has the given seed, and each reports its own."
     )
     response_format: ResponseFormat | None = Field(default=None, description="JSON, in OpenAI's terms.")
@@ -139,7 +117,7 @@ class WritingParameters(DrawParameters):
         return "max_tokens"
 
 
-class GenerateParameters(WritingParameters):
+class GenerateParameters(SamplingParameters):
     model_config = example(prompt="ROMEO:", max_tokens=45, seed=2)
 
     prompt: Text = ""
@@ -183,35 +161,3 @@ class DetokenizeParameters(Parameters):
     model_config = example(tokens=[20, 17, 24, 24, 27])
 
     tokens: List[int]
-
-
-Checked = TypeVar("Checked", bound=BaseModel)
-
-
-def validate(kind: type[Checked], given: dict[str, Any], from_text: bool = False) -> Checked:
-    """The error names the field, and never echoes its value. `from_text` lets "3" stand for 3."""
-    try:
-        return kind.model_validate(given, strict=not from_text)
-    except ValidationError as error:
-        problems = error.errors(include_url=False, include_context=False, include_input=False)
-    # An unknown field explains a missing one. Of a union's complaints, one that is not about the type says most.
-    problem = min(problems, key=lambda each: (each["type"] != "extra_forbidden", each["type"].endswith("_type")))
-    message = problem["msg"].removeprefix("Value error, ")
-    if not problem["loc"]:
-        raise InvalidRequest(message)
-    field = _printable(problem["loc"][0])
-    if problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1:
-        close = difflib.get_close_matches(field, kind.model_fields, n=1)
-        message = f"did you mean {close[0]}?" if close else f"the fields are {', '.join(kind.model_fields)}"
-        raise InvalidRequest(f"{field} is not a field of this route; {message}", field)
-    within = "".join(f".{_printable(part)}" for part in problem["loc"][1:] if _is_place(part))
-    raise InvalidRequest(f"{field}{within}: {message}", field)
-
-
-def _printable(part: str | int) -> str:
-    return str(part)[:LONGEST_ECHO]
-
-
-def _is_place(part: str | int) -> bool:
-    """False for the names that pydantic gives to a union's members."""
-    return isinstance(part, int) or (part.isidentifier() and part not in ("str", "int"))

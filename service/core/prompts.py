@@ -1,5 +1,7 @@
 """Typed text, or token ids, become what the model reads. Only the tokens that it can see are kept."""
 
+import codecs
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 from itertools import islice
 from typing import NamedTuple, NoReturn
@@ -11,12 +13,12 @@ from letterpress.service.core.long_texts import BYTES_TO_ENCODE, PIECE, encode_a
 from letterpress.service.core.parameters import TextParameters
 from letterpress.service.core.results import PromptChanges
 from letterpress.service.core.served import ServedModel
-from letterpress.service.engine.handle import Caller
+from letterpress.service.engine.callers import Caller, Outcome
 from letterpress.service.errors import InvalidRequest, UnknownLetter
-from letterpress.service.search.continuations import MOST_BACKED_UP
-from letterpress.service.search.words import LONGEST_WORD
+from letterpress.service.search.continuations import MAX_BACKED_UP
+from letterpress.service.search.words import MAX_WORD_LENGTH
 
-MOST_REPORTED = 256  # replaced letters, and skipped ones
+MAX_REPORTED = 256  # replaced letters, and skipped ones
 TOKEN_BYTES = 40  # a list's entry, and its int
 SHORTER = "send a shorter text"
 
@@ -43,66 +45,51 @@ async def read_prompt(
     whole: bool = False,
 ) -> Prompt:
     """`whole` is for requests that use all of the text, and not only the window at its end."""
-    window = model.window(parameters)
-    if (
-        isinstance(given, str)
-        and len(given) <= min(window.size, PIECE)
-        and (plain := _read_plain(model.tokenizer, window, given))
-    ):
-        caller.reserve(TOKEN_BYTES * len(plain.context), SHORTER)
-        return plain
-    reader = _Reader(model.tokenizer, window, whole, adds_start=not isinstance(given, ChatTokens))
+    reader = _Reader(model.tokenizer, model.window(parameters), whole, adds_start=not isinstance(given, ChatTokens))
     if not isinstance(given, str):
-        reader.add(await decode_ids(model.tokenizer, caller, given, param), given)
+        if whole:
+            model.check_size(len(given), param)
+        async for tokens, text in decode_ids(model.tokenizer, caller, given, param):
+            reader.add(text, tokens)
     elif len(given) <= PIECE:
-        reader.add_typed(given, 0, len(given))
+        reader.add_typed(given, 0)
     else:
         await _read_in_pieces(reader, caller, given)
     prompt = reader.prompt()
     if reader.sees_unknown_letter and (parameters.unknown or model.settings.unknown) == "error":
         assert isinstance(given, str)
         _refuse_unknown(model.tokenizer, given, reader.first_to_name(given), param)
-    caller.reserve(TOKEN_BYTES * (len(prompt.context) + len(prompt.tokens)), SHORTER)
     return prompt
 
 
-def _read_plain(tokenizer: Tokenizer, window: Window, text: str) -> Prompt | None:
-    """The usual prompt is in the model's own letters and fits its window, and is spared the reader's bookkeeping."""
-    spelling = tokenizer.spell(text, skip_unknown=True)
-    if spelling.replaced or spelling.skipped:
-        return None
-    tokens = tokenizer.encode(text)
-    context = tokenizer.context(tokens)
-    if len(context) > window.size or (tokenizer.reads_lines and tokenizer.end in tokens):
-        return None
-    return Prompt(context, len(tokens), len(text), PromptChanges({}, [], 0), text, tokens)
-
-
-async def decode_ids(tokenizer: Tokenizer, caller: Caller, tokens: list[int], param: str) -> str:
-    utf8 = bytearray()
+async def decode_ids(
+    tokenizer: Tokenizer, caller: Caller, tokens: list[int], param: str
+) -> AsyncIterator[tuple[list[int], str]]:
+    """Yield the ids piece by piece, each with its text."""
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
     for start in range(0, len(tokens), PIECE):
         if start:
-            await caller.take_turn("reading")
+            await caller.take_turn()
         piece = tokens[start : start + PIECE]
         if not 0 <= min(piece) <= max(piece) < len(tokenizer.pieces):
             raise InvalidRequest(f"{param}: token ids must be from 0 to {len(tokenizer.pieces) - 1}", param)
-        added = tokenizer.utf8(piece)
-        caller.reserve(4 * len(added), SHORTER)
-        utf8 += added
-    return utf8.decode(errors="replace")
+        yield piece, decoder.decode(tokenizer.utf8(piece), final=start + PIECE >= len(tokens))
+
+
+async def encode_aside(caller: Caller, text: str, encode: Callable[[], Outcome]) -> Outcome:
+    """Tokenize a text that cannot be cut up. That takes long, and far more memory than the text does."""
+    caller.charge(BYTES_TO_ENCODE * len(text.encode()), SHORTER)
+    return await caller.offload(encode)
 
 
 async def _read_in_pieces(reader: "_Reader", caller: Caller, text: str) -> None:
     for start, end in pieces(text, reader.tokenizer):
-        await caller.take_turn("reading")
-        count = reader.token_count
-        if end - start > 4 * PIECE:
-            caller.reserve(BYTES_TO_ENCODE * len(text[start:end].encode()), SHORTER)
-            await caller.offload(partial(reader.add_typed, text, start, end))
+        await caller.take_turn()
+        piece = text[start:end]
+        if len(piece) > 4 * PIECE:
+            await encode_aside(caller, piece, partial(reader.add_typed, piece, start))
         else:
-            reader.add_typed(text, start, end)
-        if reader.whole:
-            caller.reserve(8 * (reader.token_count - count), SHORTER)
+            reader.add_typed(piece, start)
 
 
 def _refuse_unknown(tokenizer: Tokenizer, text: str, start: int, param: str) -> NoReturn:
@@ -126,19 +113,19 @@ class _Reader:
         self._texts: list[str] = []
         self._changes = PromptChanges({}, [], 0)
         self._added_start = 0  # tokens that the tokenizer puts before the text's own
-        self._line_break: int | None = None  # the last one's place among the tokens, for a model that reads lines
-        self._last_unknown: tuple[int, int] | None = None  # its place in the typed text, and among the tokens
+        self._line_break: int | None = None  # the last one's index among the tokens, for a model that reads lines
+        self._last_unknown: tuple[int, int] | None = None  # its index in the typed text, and among the tokens
         self._first_unknown = 0  # in the typed text
         self._visible = 0  # tokens at the end
 
-    def add_typed(self, typed: str, start: int, end: int) -> None:
-        piece = typed[start:end]
+    def add_typed(self, piece: str, start: int) -> None:
+        """The piece begins at `start` in the typed text."""
         spelling = self.tokenizer.spell(piece, skip_unknown=True)
         self.add(spelling.text, encode_after(self._texts[-1] if self._texts else "", spelling.text, self.tokenizer))
         if spelling.skipped:
             self._note_unknown(piece, start, spelling)
         if spelling.replaced:
-            self._changes.replaced = dict(islice((self._changes.replaced | spelling.replaced).items(), MOST_REPORTED))
+            self._changes.replaced = dict(islice((self._changes.replaced | spelling.replaced).items(), MAX_REPORTED))
 
     def add(self, text: str, tokens: list[int]) -> None:
         if not tokens:
@@ -154,8 +141,8 @@ class _Reader:
             self._tokens += tokens
             self._texts.append(text)
         else:
-            self._tokens = (self._tokens + tokens)[-(self._window.size + MOST_BACKED_UP + 1) :]
-            self._texts = [("".join(self._texts) + text)[-LONGEST_WORD:]]
+            self._tokens = (self._tokens + tokens)[-(self._window.size + MAX_BACKED_UP + 1) :]
+            self._texts = [("".join(self._texts) + text)[-MAX_WORD_LENGTH:]]
 
     def prompt(self) -> Prompt:
         begins = -self._added_start if self._line_break is None else self._line_break  # among the tokens
@@ -163,7 +150,7 @@ class _Reader:
         start = self._window.start(length)
         self._changes.outside_window = max(begins + start, 0)
         self._visible = length - start if start or self._line_break is not None else self._window.size
-        kept = length - self._window.start(max(length - MOST_BACKED_UP, 0))
+        kept = length - self._window.start(max(length - MAX_BACKED_UP, 0))
         context = self._tokens[-kept:] if 0 < kept <= self.token_count else self.tokenizer.context(self._tokens)
         return Prompt(context, self.token_count, self._letter_count, self._changes, "".join(self._texts), self._tokens)
 
@@ -187,4 +174,4 @@ class _Reader:
         last, letter = max((piece.rfind(letter), letter) for letter in spelling.skipped)
         following = self.tokenizer.spell(piece[last + len(letter) :], skip_unknown=True).text
         self._last_unknown = start + last, self.token_count - len(self.tokenizer.encode(following))
-        self._changes.skipped = list(dict.fromkeys(self._changes.skipped + spelling.skipped))[:MOST_REPORTED]
+        self._changes.skipped = list(dict.fromkeys(self._changes.skipped + spelling.skipped))[:MAX_REPORTED]

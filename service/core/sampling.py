@@ -9,10 +9,10 @@ import numpy as np
 from letterpress.model.sampling.constraints import Constraints
 from letterpress.model.sampling.distribution import token_mask
 from letterpress.model.sampling.sampler import Sampling
-from letterpress.service.core.parameters import LONGEST_PATTERN, DrawParameters, ResponseFormat, WritingParameters
+from letterpress.service.core.parameters import MAX_PATTERN_LENGTH, DrawParameters, ResponseFormat, SamplingParameters
 from letterpress.service.core.served import ServedModel
 from letterpress.service.core.typed_text import forms_of, listed
-from letterpress.service.engine.handle import Caller
+from letterpress.service.engine.callers import Caller
 from letterpress.service.errors import InvalidRequest, Unsupported
 
 LOW_32_BITS = 0xFFFFFFFF
@@ -25,7 +25,7 @@ def draw_settings(model: ServedModel, parameters: DrawParameters, **more: Any) -
     top_k = parameters.top_k or 0
     return Sampling(
         temperature=parameters.temperature,
-        top_k=top_k if top_k < model.architecture.vocabulary_size else 0,
+        top_k=top_k if top_k < model.vocabulary_size else 0,
         top_p=parameters.top_p,
         min_p=parameters.min_p,
         sampler=parameters.sampler or model.defaults.sampler,
@@ -41,7 +41,7 @@ async def token_sampling(
     return draw_settings(
         model,
         parameters,
-        mask=_mask(model, caller, allowed, parameters),
+        mask=_mask(model, allowed, parameters),
         end_tokens=model.tokenizer.ends,
         logits_width=model.logits_width,
         min_tokens=parameters.min_tokens,
@@ -72,8 +72,8 @@ def schema_of(response_format: ResponseFormat | None) -> str | None:
         schema = json.dumps(response_format.json_schema.schema_, allow_nan=False)
     except (TypeError, ValueError, RecursionError):
         raise InvalidRequest("response_format has a schema that is not plain JSON", "response_format") from None
-    if len(schema) > LONGEST_PATTERN:
-        raise InvalidRequest(f"response_format is too large: over {LONGEST_PATTERN:,} characters", "response_format")
+    if len(schema) > MAX_PATTERN_LENGTH:
+        raise InvalidRequest(f"response_format is too large: over {MAX_PATTERN_LENGTH:,} characters", "response_format")
     return schema
 
 
@@ -88,7 +88,7 @@ def _allowed_tokens(model: ServedModel, parameters: DrawParameters) -> list[int]
     allowed = allowed_indices(tokenizer.letters, parameters.allowed)
     if parameters.min_tokens and set(tokenizer.ends).issuperset(allowed):
         raise InvalidRequest("min_tokens cannot be met, since allowed holds only the end of a text", "min_tokens")
-    return [*allowed, *tokenizer.ends]  # an end token is never written into a text
+    return [*allowed, *tokenizer.ends]  # an end token is never put into a text
 
 
 def allowed_indices(letters: list[str], allowed: str | list[str]) -> list[int]:
@@ -99,18 +99,14 @@ def allowed_indices(letters: list[str], allowed: str | list[str]) -> list[int]:
     return indices
 
 
-def _mask(
-    model: ServedModel, caller: Caller, allowed: list[int] | None, parameters: DrawParameters
-) -> np.ndarray | None:
+def _mask(model: ServedModel, allowed: list[int] | None, parameters: DrawParameters) -> np.ndarray | None:
     if allowed is None and not parameters.logit_bias:
         return None
-    size = model.architecture.vocabulary_size
+    size = model.vocabulary_size
     bias = {int(token): amount for token, amount in (parameters.logit_bias or {}).items()}
     if max(bias, default=0) >= size:
         raise InvalidRequest(f"logit_bias: token ids must be from 0 to {size - 1}", "logit_bias")
-    mask = token_mask(size, allowed, bias)
-    caller.reserve(mask.nbytes, "raise the limit")
-    return mask
+    return token_mask(size, allowed, bias)
 
 
 def first_seed(model: ServedModel, parameters: DrawParameters) -> int:
@@ -131,7 +127,7 @@ def sample_seed(first: int, index: int) -> int:
     return (first + index) & LOW_32_BITS
 
 
-def stop_sequences(parameters: WritingParameters) -> tuple[bytes, ...]:
+def stop_sequences(parameters: SamplingParameters) -> tuple[bytes, ...]:
     stops = listed(parameters.stop)
     if "" in stops:
         raise InvalidRequest("stop: a stop string cannot be empty", "stop")

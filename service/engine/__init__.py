@@ -1,1 +1,1 @@
-"""Runs many requests' sequences on the backends, in shared bursts. It knows neither HTTP nor asyncio."""
+"""Runs the sequences of all requests in batches: admission, scheduling, the KV cache and the worker threads."""

@@ -1,159 +1,152 @@
-"""The engine: admit, submit, step and close. Any thread may call it."""
+"""The engine: worker threads that schedule a step, run it, and record its outputs.
 
+The scheduler, the KV caches and the requests' progress belong to the one worker that holds the lock. No other thread
+takes that lock or runs a step. A caller only leaves a message in the inbox, so whatever happens to it, Ctrl-C
+included, the engine's state stays whole.
+"""
+
+import logging
+import math
+import os
 import threading
 import time
-from collections import Counter, deque
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from queue import SimpleQueue
 
-from letterpress.model.backends.base import Backend
-from letterpress.service.engine.admission import Admission
-from letterpress.service.engine.burst import Burst
-from letterpress.service.engine.job import Job, ModelQueue, Monitor
-from letterpress.service.engine.kv_slots import KVMemory, KVSlots
+from letterpress.service.engine.kv_cache import KVMemory
+from letterpress.service.engine.request import EngineModel, Request
 from letterpress.service.engine.scheduler import Scheduler
-from letterpress.service.engine.sequence import TokenSequence
-from letterpress.service.engine.workers import Workers
-from letterpress.service.errors import Failure, ModelOverflow, RequestError, Unavailable
+from letterpress.service.engine.sequence import Sequence
+from letterpress.service.engine.step import Step
+from letterpress.service.errors import Failure, Unavailable
 
-CLOSING_PATIENCE = 0.1  # seconds
+MAX_FAILURES = 3  # steps in a row, after which the engine is unhealthy
+MAX_STEP_SECONDS = 30  # after which a step counts as hung
+CLOSED = "this model has been closed; load it again"
+FORKED = "this model was loaded before the process forked, and its threads did not come along; load it after the fork"
+log = logging.getLogger(__name__)
+
+Doorbell = SimpleQueue[None]
 
 
 class Engine:
-    """`_lock` guards the admission, the scheduler, the slots and the jobs."""
-
-    def __init__(self, threads: int, admission: Admission, kv_memory: KVMemory) -> None:
-        self.admission, self.kv_memory = admission, kv_memory
-        self._scheduler = Scheduler(threads)
+    def __init__(self, workers: int) -> None:
+        self.kv_memory = KVMemory()
+        self._scheduler = Scheduler(workers)
         self._lock = threading.Lock()
-        self._closing: deque[Job] = deque()
-        self.workers = Workers(threads, self._lock, self._step)
+        self._inbox: deque[Callable[[], None]] = deque()
+        self._idle: list[Doorbell] = []  # of the workers that sleep; the last one's caches are the warmest
+        self._step_began = [math.inf] * workers
+        self._failures, self._is_stopped, self._process = 0, False, os.getpid()
+        self._threads = [
+            threading.Thread(target=self._work, args=(worker,), name="worker", daemon=True) for worker in range(workers)
+        ]
+        for thread in self._threads:
+            thread.start()
 
-    def add_model(self, backend: Backend, pieces: Sequence[bytes], reuse: bool, monitor: Monitor) -> ModelQueue:
-        return ModelQueue(backend, KVSlots(backend, pieces, self.kv_memory, reuse), monitor)
+    # For any thread
 
-    def retire_model(self, queue: ModelQueue) -> None:
-        """Requests that have chosen it still run. Its slots are dropped whenever it has no work."""
-        with self._lock:
-            queue.retired = True
-            queue.slots.evict_idle()
+    def submit(self, request: Request, sequences: list[Sequence]) -> None:
+        """The request is woken when they are finished, and may then submit more."""
+        if os.getpid() != self._process:
+            raise Unavailable(FORKED)
+        self._post(partial(self._add, request, sequences))
+        if self._is_stopped:  # asked last, since a worker that stops reads the inbox once more
+            raise Unavailable(CLOSED)
 
-    def admit(self, job: Job, positions: int, remedy: str) -> None:
-        with self._lock:
-            self.admission.admit(job, positions, remedy)
+    def abort(self, request: Request) -> None:
+        self._post(partial(self._scheduler.remove, request))
 
-    def submit(self, job: Job, sequences: list[TokenSequence]) -> None:
-        """Nothing runs until `dispatch`. A job may submit again when its sequences are finished."""
-        unfinished = [sequence for sequence in sequences if not sequence.finish_reason]
-        with self._lock:
-            if job.error:
-                raise job.error
-            if unfinished:
-                self.admission.jobs.add(job)
-                self._scheduler.add(job, unfinished)
-
-    def dispatch(self) -> bool:
-        """Rouse a worker or, in quiet times, run one short burst on this thread, which saves two hops between threads.
-
-        True means that it ran one and work remains, so the caller must dispatch again.
-        """
-        with self._lock:
-            if self._suits_the_caller() and self._step() and self._suits_the_caller():
-                return True
-            self._rouse_if_needed()
-            return False
-
-    def close(self, job: Job) -> None:
-        """Free whatever the job still holds.
-
-        The garbage collector closes an abandoned stream on any thread, even one that has the lock.
-        The job is then left for the next step.
-        """
-        self._closing.append(job)
-        if self._lock.acquire(timeout=CLOSING_PATIENCE):
-            try:
-                self._withdraw_closing()
-                if job.unfinished and job.started_at:  # its slots may be what others wait for
-                    self._rouse_if_needed()
-            finally:
-                self._lock.release()
-
-    def count_jobs(self) -> tuple[Counter[Monitor], Counter[Monitor]]:
-        """By each model's monitor: the requests that hold a slot, and those that do not."""
-        with self._lock:
-            running = Counter([job.queue.monitor for job in self.admission.jobs if job.slots])
-            return running, Counter([job.queue.monitor for job in self.admission.jobs if not job.slots])
+    def retire(self, model: EngineModel) -> None:
+        """Requests that have chosen the model still run, but it keeps no idle KV slots."""
+        self._post(model.kv_cache.retire)
 
     def stop(self) -> None:
-        """End the remaining jobs with an error, and the threads."""
-        with self._lock:
-            self.admission.accepting = False
-            for job in self.admission.jobs:
-                self._fail(job, Unavailable("the server shut down before this request was finished; send it again"))
-                job.wake()
-        self.workers.stop()
+        """End the remaining requests with an error, and then the threads."""
+        self._is_stopped = True
+        self._wake_a_worker()
+        for thread in self._threads:
+            if thread is not threading.current_thread():
+                thread.join(timeout=1)
 
-    def _suits_the_caller(self) -> bool:
-        scheduler, admission = self._scheduler, self.admission
-        return (
-            scheduler.may_start_burst
-            and admission.is_quiet
-            and scheduler.is_for_one_team(quiet=True)
-            and all((job.queue.backend.step_budget > 4 * job.queue.backend.pass_cost) for job in admission.jobs)
-        )
+    @property
+    def is_healthy(self) -> bool:
+        is_hung = time.monotonic() - min(self._step_began) > MAX_STEP_SECONDS
+        return self._failures < MAX_FAILURES and not is_hung and all(thread.is_alive() for thread in self._threads)
 
-    def _step(self) -> bool:
-        """Schedule, run, record."""
-        self._withdraw_closing()
-        burst = self._scheduler.next_burst(self.admission.is_quiet)
-        if burst is None:
-            return False
-        self._rouse_if_needed()
-        began = time.monotonic()
+    def _post(self, message: Callable[[], None]) -> None:
+        self._inbox.append(message)
+        self._wake_a_worker()
+
+    def _wake_a_worker(self) -> None:
+        """With no idle worker there is nothing to do, since a busy one reads the inbox after its step."""
+        for doorbell in self._idle[-1:]:
+            if doorbell.empty():
+                doorbell.put(None)
+
+    # For the workers
+
+    def _work(self, worker: int) -> None:
         try:
-            self.workers.run(burst)
-        finally:  # Ctrl-C in a notebook must leave the engine usable
-            self._record(burst, began)
-        return True
+            self._run_steps(worker)
+        except BaseException:
+            log.exception("the engine failed")
+        with self._lock:
+            error = Unavailable(CLOSED) if self._is_stopped else Failure("the engine failed; its log has the cause")
+            self._is_stopped = True
+            self._read_inbox()
+            for request in self._scheduler.requests:
+                request.finish(error)
+            for doorbell in self._idle:
+                doorbell.put(None)
 
-    def _record(self, burst: Burst, began: float) -> None:
-        now, monitor = time.monotonic(), burst.queue.monitor
-        jobs: dict[Job, None] = {}
-        for member in burst.members:
-            job, written = member.job, member.sequence.written
-            jobs[job] = None
-            if written > job.most_written:
-                job.most_written = written
-        for job in jobs if burst.failed else ():
-            self._fail(job, Failure("the model failed on this request's batch; send the request again"))
-        for job in burst.overflowed:
-            self._fail(job, ModelOverflow("the model's weights overflow to NaN or infinity on this text"))
-        self._scheduler.end_burst(burst, now - began)
-        monitor.batch(len(burst.members))
-        monitor.wrote(burst.written)
+    def _run_steps(self, worker: int) -> None:
+        doorbell, step = Doorbell(), None
+        while True:
+            with self._lock:
+                if step:
+                    self._record(step)
+                if doorbell not in self._idle:  # before looking for work, so that no message falls in between
+                    self._idle.append(doorbell)
+                if self._is_stopped:
+                    return
+                self._read_inbox()
+                if step := self._scheduler.schedule():
+                    self._leave_idle(doorbell)
+            if step:
+                self._step_began[worker] = step.began
+                step.run(worker)
+                self._step_began[worker] = math.inf
+            else:
+                doorbell.get()
 
-        for job in jobs:
-            if not job.started_at:
-                job.started_at = began
-                monitor.started(began - job.accepted_at)
-            if job.most_written and not job.first_token_at:
-                job.first_token_at = now
-                monitor.first_token(now - job.accepted_at)
-            if job.most_written and not job.unfinished:
-                monitor.finished((now - job.started_at) / job.most_written)
-                self.admission.jobs.discard(job)  # a slow reader keeps no place in the queue
-            if job.streams or job.error or not job.unfinished:
-                job.wake()
+    def _leave_idle(self, doorbell: Doorbell) -> None:
+        """Another worker takes over what this one leaves, and any message that was meant to wake it."""
+        self._idle.remove(doorbell)
+        if self._inbox or self._is_stopped or self._scheduler.has_work_for_another_step:
+            self._wake_a_worker()
 
-    def _fail(self, job: Job, error: RequestError) -> None:
-        job.error = error
-        self._scheduler.withdraw(job)
+    def _read_inbox(self) -> None:
+        while self._inbox:
+            self._inbox.popleft()()
 
-    def _withdraw_closing(self) -> None:
-        while self._closing:
-            job = self._closing.popleft()
-            self.admission.jobs.discard(job)
-            self._scheduler.withdraw(job)
+    def _add(self, request: Request, sequences: list[Sequence]) -> None:
+        if not request.started_at:
+            request.model.stats.prompt_tokens += request.prompt_tokens
+        self._scheduler.add(request, sequences)
 
-    def _rouse_if_needed(self) -> None:
-        if self._scheduler.may_start_burst:
-            self.workers.rouse_one()
+    def _record(self, step: Step) -> None:
+        self._failures = self._failures + 1 if step.has_failed else 0
+        self._scheduler.finish(step)
+        stats = step.model.stats
+        stats.batch_size.observe(len(step.entries))
+        stats.generated_tokens += step.generated
+        for request in step.requests:
+            request.record_times(step.began, step.ended)
+            if request in step.errors or not request.unfinished:
+                self._scheduler.remove(request)
+                request.finish(step.errors.get(request))
+            elif request.streams:
+                request.wake()

@@ -1,135 +1,144 @@
-"""Which model runs next, and what a burst's end changes. No threads and no tensors."""
+"""Which sequences run in the next step, and how far. It has no threads and no tensors.
 
+The fairness rule: requests take turns, and the one that has had the least time goes first. A request's turn is the
+same however many samples it has, and whichever model it asks.
+
+The token budget: a step holds `Backend.step_budget` tokens for each of its threads. Beside others, one request gets
+at most half. What the first forward pass leaves of the budget goes to further decoding.
+"""
+
+import math
+import time
+from collections import deque
 from operator import attrgetter
 
-from letterpress.service.engine.batching import Batcher
-from letterpress.service.engine.burst import Burst, Member
-from letterpress.service.engine.job import Job, ModelQueue
-from letterpress.service.engine.sequence import TokenSequence
+from letterpress.service.engine.allocation import Allocator, free
+from letterpress.service.engine.request import EngineModel, Request
+from letterpress.service.engine.sequence import Sequence
+from letterpress.service.engine.step import Step
 
-WORKER_ROWS = 16  # in one worker's burst; more would push each other's keys and values out of the CPU's cache
+IDLE_AFTER = 0.02  # seconds since two requests last overlapped
+
+_due = attrgetter("due")
 
 
 class Scheduler:
     def __init__(self, workers: int) -> None:
+        self.requests: dict[Request, None] = {}  # those with unfinished sequences
         self._workers = workers
-        self._queues: dict[ModelQueue, None] = {}  # the models that have work
-        self._most_bursts = workers  # at once, as those in progress allow
-        self._running = 0  # sequences in bursts
-        self.bursts = 0  # in progress
-        self.sequences = 0  # unfinished
+        self._steps: list[Step] = []  # in progress
+        self._runnable = 0  # sequences that are in no step
+        self._clock = 0.0  # the seconds that each request has been owed so far
+        self._overlapped_at = -math.inf
 
     @property
-    def may_start_burst(self) -> bool:
-        return self.sequences > self._running and self.bursts < self._most_bursts
+    def has_work_for_another_step(self) -> bool:
+        return self._runnable > 0 and not (self._steps and self._steps[0].all_threads)
 
-    def is_for_one_team(self, quiet: bool) -> bool:
-        """Whether the work is better done by all threads together than by a worker on each.
+    def add(self, request: Request, sequences: list[Sequence]) -> None:
+        if self.requests:
+            self._overlapped_at = time.monotonic()
+        self.requests[request] = None
+        request.sequences, request.unfinished = sequences, len(sequences)
+        request.waiting.extend(sequences)
+        request.remaining = sum([sequence.remaining for sequence in sequences])
+        request.due = max(request.due, self._clock)
+        self._runnable += len(sequences)
 
-        Unless it is `quiet`, more requests are likely to come, and a team would keep them waiting.
-        """
-        few = self._workers if quiet else self._workers // 2
-        return not self.bursts and (self._workers == 1 or self.sequences < few)
+    def remove(self, request: Request) -> None:
+        """Its sequences that are in a step give up their slots when that ends."""
+        if request in self.requests:
+            del self.requests[request]
+            self._runnable -= len(request.ready) + len(request.waiting)
+            request.waiting.clear()
+            while request.ready:
+                free(request, request.ready.pop())
 
-    def add(self, job: Job, sequences: list[TokenSequence]) -> None:
-        queue = job.queue
-        if queue not in self._queues:  # time spent idle earns no credit
-            queue.seconds_run = min([other.seconds_run for other in self._queues], default=0.0)
-            self._queues[queue] = None
-        job.waiting.extend(sequences)
-        job.unfinished, job.remaining = len(sequences), sum([sequence.remaining for sequence in sequences])
-        job.due = queue.clock
-        queue.jobs[job] = None
-        self.sequences += len(sequences)
-
-    def withdraw(self, job: Job) -> None:
-        """Give up on a job. Slots that are in a burst are freed when that ends."""
-        if job in job.queue.jobs:
-            for sequence in job.ready:
-                job.drop(sequence)
-            self.sequences -= len(job.ready) + len(job.waiting)
-            job.ready.clear()
-            job.waiting.clear()
-            self._leave(job)
-
-    def next_burst(self, quiet: bool) -> Burst | None:
-        if not self.may_start_burst:
+    def schedule(self) -> Step | None:
+        """Requests add one sequence each, round after round. The first that can run picks the model."""
+        if not self.has_work_for_another_step:
             return None
-        for queue in sorted(self._queues, key=attrgetter("seconds_run")):
-            needs_all_threads = queue.backend.workers == 1
-            if needs_all_threads and self.bursts:
-                return None  # it is this model's turn, as soon as the others' bursts end
-            all_threads = needs_all_threads or self.is_for_one_team(quiet)
-            most_rows = self.sequences if all_threads else min(-(-self.sequences // self._workers), WORKER_ROWS)
-            if burst := Batcher(queue, self._queues, all_threads).fill(most_rows):
-                self.bursts, self._most_bursts = self.bursts + 1, 1 if all_threads else self._useful_workers()
-                self._running += len(burst.members)
-                return burst
+        turns = deque(sorted([request for request in self.requests if request.ready or request.waiting], key=_due))
+        allocator, has_company = Allocator(self.requests), len(turns) > 1
+        while turns:
+            if self._steps and turns[0].model.backend.workers == 1:
+                return None  # that model needs every thread, and gets them when the steps in progress end
+            if turns[0].ready or allocator.allocate(turns[0]):
+                step = Step(turns[0].model, self._takes_all_threads(turns[0].model))
+                self._fill(step, turns, allocator, has_company)
+                self._steps.append(step)
+                self._runnable -= len(step.entries)
+                return step
+            turns.popleft()
         return None
 
-    def end_burst(self, burst: Burst, seconds: float) -> None:
-        """Jobs that it failed must have been withdrawn."""
-        queue, served = burst.queue, dict[Job, int]()
-        self.bursts, self._most_bursts = self.bursts - 1, self._workers
-        self._running -= len(burst.members)
-        for copy in burst.copies:
-            copy.source.readers -= 1
-        jobs = len(queue.jobs)
-        for member in burst.members:
-            job, positions = member.job, member.remaining - member.sequence.remaining
-            served[job] = served.get(job, 0) + positions
-            job.remaining -= positions
-            job.due = queue.clock + served[job]
-            self._return(member, is_sound=not burst.failed and job not in burst.overflowed)
+    def finish(self, step: Step) -> None:
+        """Take back the step's sequences, and charge its time to its requests."""
+        self._steps.remove(step)
+        for (request, sequence), row in zip(step.entries, step.rows, strict=True):
+            if request in step.errors or request not in self.requests:
+                free(request, sequence, is_sound=request not in step.errors)
+            elif sequence.finish_reason:
+                free(request, sequence)
+                request.unfinished -= 1
+            else:
+                self._requeue(request, sequence, has_prefilled=row.cached < sequence.prompt_length)
 
-        total = sum(served.values())
-        queue.clock += total / max(jobs, 1)
-        queue.seconds_run += seconds if burst.all_threads else seconds / self._workers
-        if not burst.failed:
-            passes = max([member.row.steps for member in burst.members]) or 1
-            queue.pace.record(max(total, 0), passes, seconds, burst.all_threads)
-        self._tidy(queue)
+        seconds = (step.ended - step.began) / (1 if step.all_threads else self._workers)
+        for request in step.requests:
+            request.remaining = sum([sequence.remaining for sequence in request.sequences])
+            request.due = max(request.due, self._clock) + seconds / len(step.requests)
+        self._clock += seconds / max(len(self.requests), 1)
+        if not step.errors:
+            step.model.throughput.record(step.cost, max([row.steps for row in step.rows]), seconds)
 
-    def _useful_workers(self) -> int:
-        """While every job mostly waits for its caller's thread, that thread keeps a core to itself.
+    def _takes_all_threads(self, model: EngineModel) -> bool:
+        """A small model's threads join forces only on fewer sequences than there are workers.
 
-        Otherwise all requests fall into step: the workers take every core, and then idle while Python answers.
+        While requests overlap, that would keep the next one waiting, so half as many must do ("2 streams").
         """
-        leaves_a_core = all(job.is_mostly_python for queue in self._queues for job in queue.jobs)
-        return self._workers - 1 if leaves_a_core else self._workers
+        if model.backend.workers == 1:
+            return True
+        is_idle = time.monotonic() - self._overlapped_at > IDLE_AFTER
+        return not self._steps and self._runnable < (self._workers if is_idle else self._workers // 2)
 
-    def _return(self, member: Member, is_sound: bool) -> None:
-        """Put a sequence back in its job's lines, or finish it."""
-        job, sequence, slot, row, _ = member
-        slot.in_burst = False
-        goes_on = not sequence.finish_reason and job in job.queue.jobs
-        has_moved = len(row.tokens) + row.steps > sequence.window.size
-        if not goes_on or has_moved or row.cached < sequence.prompt_length:  # otherwise what it remembers still holds
-            cached = sequence.cached_tokens if is_sound else []
-            job.queue.slots.remember(slot, cached, sequence.prompt_length - sequence.start, job.number)
+    def _fill(self, step: Step, turns: deque[Request], allocator: Allocator, has_company: bool) -> None:
+        model, spent = step.model, step.requests
+        budget = left = model.backend.step_budget * step.threads
+        share = budget / 2 if has_company else budget
+        unfinished = self._runnable + sum([len(other.entries) for other in self._steps])
+        max_rows = unfinished if step.all_threads else math.ceil(unfinished / self._workers)
+        allowances: list[float] = []
+        has_trace = False
+        while turns and left > 0 and len(allowances) < max_rows:
+            request = turns.popleft()
+            if request.model is not model or not (request.ready or allocator.allocate(request)):
+                continue
+            if request.ready[0].trace:
+                if has_trace:
+                    continue  # a backend fills one trace in a call
+                has_trace = True
+            sequence, taken = request.ready.popleft(), spent.get(request, 0.0)
+            allowance = min(sequence.next_pass_cost, left, share - taken)
+            step.entries.append((request, sequence))
+            allowances.append(allowance)
+            spent[request], left = taken + allowance, left - allowance
+            if (request.ready or request.waiting) and spent[request] < share:
+                turns.append(request)
 
-        if not goes_on:
-            job.drop(sequence)
-            self.sequences -= 1
-            if job in job.queue.jobs:
-                job.unfinished -= 1
-                if not job.unfinished:
-                    self._leave(job)
-        elif has_moved and (sequence.computed == sequence.start or self._is_short_of_slots(job.queue)):
-            job.unseat(sequence)  # it has little to lose, so long texts share the slots
-            job.waiting.append(sequence)
-        else:
-            job.ready.append(sequence)
+        extra, pass_cost = left / len(allowances), model.backend.pass_cost / len(allowances)
+        for (request, sequence), allowance in zip(step.entries, allowances, strict=True):
+            row = sequence.plan_row(allowance + (extra if spent[request] < share else 0), pass_cost)
+            step.rows.append(row)
+            if len(row.tokens) + row.steps - 1 > sequence.window.size:
+                model.kv_cache.forget(row.slot)  # the window will move, and overwrite what others might copy
 
-    def _is_short_of_slots(self, queue: ModelQueue) -> bool:
-        return not queue.slots.has_room(1, leave_spare=False) and any(not job.started_at for job in queue.jobs)
-
-    def _leave(self, job: Job) -> None:
-        del job.queue.jobs[job]
-        self._tidy(job.queue)
-
-    def _tidy(self, queue: ModelQueue) -> None:
-        if not queue.jobs:
-            self._queues.pop(queue, None)
-            if queue.retired:
-                queue.slots.evict_idle()
+    def _requeue(self, request: Request, sequence: Sequence, has_prefilled: bool) -> None:
+        self._runnable += 1
+        if not sequence.cached:  # its window has moved, so it loses nothing, and many long texts share few slots
+            free(request, sequence)
+            request.waiting.append(sequence)
+            return
+        if has_prefilled:
+            request.model.kv_cache.share(sequence, request.number)
+        request.ready.append(sequence)

@@ -1,84 +1,68 @@
 """One text on its way through the model: what is computed of it, what comes next, and where it ends."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
-from letterpress.model.backends.base import Result, Row, Trace
+from letterpress.model.backends.base import Backend, Result, Row, TokenKind, Trace
 from letterpress.model.sampling.sampler import Sampler
 from letterpress.model.window import Window
 from letterpress.service.engine.output import Output
 
-STEPS_WITH_STOPS = 16  # in a burst; tokens past a stop string are wasted
+MAX_TOKENS_WITH_STOPS = 16  # in one step, since tokens past a stop string are wasted ("Stop strings")
 
 FinishReason = Literal["length", "stop"]
 # Takes the logits after some consecutive positions, and the tokens that followed them (one fewer at a text's end).
 Observer = Callable[[np.ndarray, list[int]], None]
 
 
-class Decoding(NamedTuple):
-    """How a sequence goes on after its prompt."""
+class Sequence:
+    """Token indices count from the first window that is needed; what lies before it is dropped.
 
-    max_tokens: int
-    sampler: Sampler
-    output: Output
-
-
-def cost_of(window: Window, length: int, scored: int = 1, max_tokens: int = 0) -> int:
-    """The positions that a sequence would compute, with nothing cached. It needs no sequence to exist."""
-    dropped = window.start(length - scored + 1)
-    return window.cost(0, length - dropped + max(max_tokens - 1, 0))
-
-
-class TokenSequence:
-    """Indices count from the first window that is needed; what lies before it is dropped.
-
-    Between bursts, its slot of the KV cache holds tokens[start:computed].
+    Between steps, its slot of the KV cache holds tokens[start:computed].
     """
+
+    max_tokens = 0
+    sampler: Sampler | None = None
+    output: Output | None = None
 
     def __init__(
         self,
+        backend: Backend,
         window: Window,
         context: list[int],
-        decoding: Decoding | None = None,
         observer: Observer | None = None,
         scored: int = 1,
         trace: Trace | None = None,
     ) -> None:
-        """`observer` sees the logits after the last `scored` tokens of the context, and then those of each step."""
-        self.window, self.context, self.trace = window, context, trace
-        self._observer = observer
-        self._sampler = decoding.sampler if decoding else None
-        self._output = decoding.output if decoding else None
+        """`observer` sees the logits after the last `scored` tokens of the context, and after each generated one.
+
+        A subclass that generates sets `max_tokens`, `sampler` and `output` first.
+        """
+        self.window, self.context, self.trace, self._observer = window, context, trace, observer
         self.tokens = context[window.start(len(context) - scored + 1) :]
-        self.prompt_length = len(self.tokens)
-        self.start = self.computed = self.written = 0
-        self.so_far = "", 0  # its text and `written` as one value, for other threads to read
-        self.finish_reason: FinishReason | None = None
-        self._next_scored = self.prompt_length - scored
-        self._end = self.prompt_length + (decoding.max_tokens - 1 if decoding else 0)  # the last token is never read
-        self.remaining = window.cost(0, self._end)  # positions, recomputed windows included, unless it stops early
-        if decoding and not decoding.max_tokens:
-            self.finish_reason = "length"
+        self.prompt_length = length = len(self.tokens)
+        self.slot: int | None = None
+        self.start = self.computed = self.generated = 0
+        self.so_far = "", 0  # its text and `generated` as one value, for other threads to read
+        self.finish_reason: FinishReason | None = "length" if self.output and not self.max_tokens else None
+        self._next_scored = length - scored
+        self._end = length + self.max_tokens - 1 if self.max_tokens else length  # the last token is never read
+
+        # Each cost is the mean over the sequence, since attention grows along it.
+        kind: TokenKind = "decode" if self.output else "score"
+        self.max_cached = min(self._end, window.size)  # the most positions that its slot will hold
+        self._prefill_cost = backend.token_cost("prefill", self.max_cached / 2)
+        self._scored_cost = backend.token_cost(kind, (self._next_scored + self.max_cached) / 2)
 
     @property
     def text(self) -> str:
         return self.so_far[0]
 
     @property
-    def next_pass(self) -> int:
-        """The positions to compute before the next logits."""
-        return self._next_scored + 1 - self.computed
-
-    @property
-    def most_cached(self) -> int:
-        """The most positions that its slot will hold."""
-        return min(self._end - self.start, self.window.size)
-
-    @property
-    def visible_tokens(self) -> list[int]:
-        return self.tokens[self.start :]
+    def cached(self) -> int:
+        return self.computed - self.start
 
     @property
     def cached_tokens(self) -> list[int]:
@@ -89,38 +73,54 @@ class TokenSequence:
         """How many tokens of the window a cache can spare it. The later ones' logits are needed."""
         return self._next_scored - self.start
 
-    def set_cached(self, count: int) -> None:
-        """It has got, or lost, a slot that holds so many tokens of its window."""
-        self.remaining += self.computed - self.start - count
-        self.computed = self.start + count
+    @property
+    def next_pass_cost(self) -> float:
+        """The cost of coming to its next logits."""
+        return (self._next_scored - self.computed) * self._prefill_cost + self._scored_cost
 
-    def plan_row(self, slot: int, positions: int, passes: int) -> Row:
-        """As much of the work as fits into so many positions and passes over the weights."""
-        start, length, output = self.start, len(self.tokens), self._output
+    @property
+    def remaining(self) -> float:
+        """The cost of finishing it, unless it stops early."""
+        return 0.0 if self.finish_reason else self._cost_until(self._end)
+
+    def take_slot(self, slot: int | None, cached: int) -> None:
+        """The slot holds so many tokens of its window."""
+        self.slot, self.computed = slot, self.start + cached
+
+    def plan_row(self, allowance: float, pass_cost: float) -> Row:
+        """As much of its work as the allowance pays for, and at least one token.
+
+        `pass_cost` is its part of each forward pass after the first.
+        """
+        assert self.slot is not None
+        start, length, output = self.start, len(self.tokens), self.output
+        reach = min(self._reach(allowance, pass_cost if output else 0), self._end)
         if output and output.stops:
-            passes = min(passes, STEPS_WITH_STOPS)
-        cached = self.computed - start
-        reach = min(start + self.window.reach(cached, positions), length + passes - 1, self._end)
+            reach = min(reach, length + MAX_TOKENS_WITH_STOPS - 1)
         return Row(
-            slot=slot,
+            slot=self.slot,
             tokens=self.tokens[start:reach],
-            cached=cached,
+            cached=self.computed - start,
             first_scored=min(self._next_scored, reach) - start,
             keep_logits=self._observer is not None,
             stride=self.window.stride,
             steps=reach + 1 - length if output and reach >= length else 0,
-            sampler=self._sampler,
+            sampler=self.sampler,
             trace=self.trace,
         )
 
+    def cost_of(self, row: Row, result: Result) -> float:
+        """What the row took. Ask before it is recorded."""
+        return self._cost_until(self.start + len(row.tokens) + max(len(result.tokens) - 1, 0))
+
     def record(self, row: Row, result: Result) -> int:
         """Returns how many tokens it has gained."""
-        first_scored, output, gained = self._next_scored, self._output, 0
+        first_scored, output, gained = self._next_scored, self.output, 0
         ran_to = computed = self.start + len(row.tokens)
         if output and result.tokens:
             gained = output.add(result.tokens, result.ended)
             self.tokens += result.tokens[:gained]
-            self.written += gained
+            self.generated += gained
             ran_to, computed = ran_to + len(result.tokens) - 1, computed + gained - 1
         self.computed = computed
         if computed > first_scored:
@@ -132,12 +132,29 @@ class TokenSequence:
         finished = stopped or computed == self._end
         if self._end > self.window.size:
             self._follow_window(last_pass=max(first_scored + 1, ran_to), next_pass=self._next_scored + (not finished))
-        self.remaining = self.window.cost(self.computed - self.start, self._end - self.start)
         if output:
-            self.so_far = self.text + output.take(final=finished), self.written
+            self.so_far = self.text + output.take(final=finished), self.generated
         if finished:  # set last, since other threads take it to mean that the text is whole
             self.finish_reason = "stop" if stopped else "length"
         return gained
+
+    def _cost_until(self, reach: int) -> float:
+        """The cost of computing the tokens before this index, with the windows that are computed again."""
+        positions = self.window.cost(self.computed - self.start, reach - self.start)
+        scored = max(reach - self._next_scored, 0)
+        return (positions - scored) * self._prefill_cost + scored * self._scored_cost
+
+    def _reach(self, allowance: float, pass_cost: float) -> int:
+        """The index up to which the allowance computes its tokens. Past the window, that is in whole strides."""
+        window, first_pass = self.window, self.next_pass_cost
+        if allowance < first_pass:
+            return min(self.computed + int(allowance / self._prefill_cost) + 1, self._next_scored + 1)
+        allowance, token_cost = allowance - first_pass, self._scored_cost + pass_cost
+        within_window = self.start + window.size - self._next_scored - 1
+        if allowance <= within_window * token_cost:
+            return self._next_scored + 1 + int(allowance / token_cost)
+        move_cost = window.move_cost * self._prefill_cost + window.stride * token_cost
+        return self.start + window.size + int((allowance - within_window * token_cost) / move_cost) * window.stride
 
     def _follow_window(self, last_pass: int, next_pass: int) -> None:
         """Each is the length of the text that such a pass reads."""

@@ -62,6 +62,7 @@ KINDS: dict[type, Kind] = {
     errors.Unsupported: Kind(422, "unsupported_option"),
     errors.TooMuchWork: Kind(422, "too_much_work"),
     errors.ModelOverflow: Kind(422, "model_overflow"),
+    errors.ModelError: Kind(422, "model_error"),
     errors.Overloaded: Kind(429, "queue_full", "rate_limit_error", RETRY),
     HeadersTooLarge: Kind(431, "headers_too_large"),
     errors.Failure: Kind(500, "internal_error", "server_error"),
@@ -105,7 +106,7 @@ def refusal_of(error: LetterpressError, path: str = "") -> Refusal:
 
 
 def closing_reply(error: LetterpressError) -> bytes:
-    """A whole reply, for a connection that no route will see."""
+    """A whole HTTP reply, for a connection that the app will not see."""
     code, headers, body = refusal_of(error)
     headers = headers | {"content-type": "application/json", "content-length": str(len(body)), "connection": "close"}
     lines = [f"HTTP/1.1 {code} {HTTPStatus(code).phrase}", *(f"{name}: {value}" for name, value in headers.items())]

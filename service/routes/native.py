@@ -5,19 +5,26 @@ from typing import Any
 from pydantic import Field
 
 from letterpress.model.sampling.sampler import Draw
-from letterpress.service.core import generation, inspection, keyboard, results, scoring, tokens
+from letterpress.service.core import results
+from letterpress.service.core.complete_word import complete_word
+from letterpress.service.core.generate import generate, start_generation
+from letterpress.service.core.inspect import inspect
+from letterpress.service.core.next_letter import next_letter
 from letterpress.service.core.parameters import (
     GenerateParameters,
     InspectParameters,
     NextLetterParameters,
     TokenizeParameters,
 )
+from letterpress.service.core.score import score
 from letterpress.service.core.served import ServedModel
-from letterpress.service.engine.handle import Caller, NewText
+from letterpress.service.core.tokenize import detokenize, tokenize
+from letterpress.service.engine.callers import Caller
+from letterpress.service.engine.handle import NewText
 from letterpress.service.errors import InvalidRequest
 from letterpress.service.http.json_pieces import NUMBERS_AT_ONCE, array_in_slices, in_slices
-from letterpress.service.http.posts import Post
-from letterpress.service.http.wire import Events, Json
+from letterpress.service.http.responses import Events, Json
+from letterpress.service.http.routing import Post
 
 
 class GenerateRequest(GenerateParameters):
@@ -25,17 +32,17 @@ class GenerateRequest(GenerateParameters):
     stream_usage: bool = Field(default=False, description="Each piece of a stream counts its sample's tokens so far.")
 
 
-async def generate(model: ServedModel, caller: Caller, parameters: GenerateRequest) -> Json | Events:
+async def post_generate(model: ServedModel, caller: Caller, parameters: GenerateRequest) -> Json | Events:
     """Continue a prompt."""
     if parameters.stream:
         return _stream(model, caller, parameters)
     if parameters.stream_usage:
         raise InvalidRequest("stream_usage needs stream to be true", "stream_usage")
-    return _generate_reply(await generation.generate(model, caller, parameters), parameters)
+    return _generate_reply(await generate(model, caller, parameters), parameters)
 
 
 async def _stream(model: ServedModel, caller: Caller, parameters: GenerateRequest) -> Events:
-    with await generation.start_generation(model, caller, parameters, [parameters.prompt]) as started:
+    with await start_generation(model, caller, parameters, [parameters.prompt]) as started:
         yield []
         async for news in started.stream():
             yield [_text_event(new, parameters) for new in news if new.text]
@@ -47,7 +54,7 @@ def _text_event(new: NewText, parameters: GenerateRequest) -> Json:
     if parameters.n:
         event["index"] = new.sample
     if parameters.stream_usage:
-        event["completion_tokens"] = new.written
+        event["completion_tokens"] = new.generated
     return event
 
 
@@ -60,9 +67,9 @@ def _generate_reply(result: results.GenerateResult, parameters: GenerateRequest)
     return reply
 
 
-async def next_letter(model: ServedModel, caller: Caller, parameters: NextLetterParameters) -> Any:
+async def post_next_letter(model: ServedModel, caller: Caller, parameters: NextLetterParameters) -> Any:
     """The next letter, and the probabilities that it was drawn from."""
-    return await keyboard.next_letter(model, caller, parameters, list_candidates=_candidates_json)
+    return await next_letter(model, caller, parameters, list_candidates=_candidates_json)
 
 
 def _candidates_json(letters: list[str], drawn: Draw) -> list[Json]:
@@ -71,23 +78,23 @@ def _candidates_json(letters: list[str], drawn: Draw) -> list[Json]:
     return [{"letter": letters[token], "probability": probability} for token, probability in pairs]
 
 
-async def inspect(model: ServedModel, caller: Caller, parameters: InspectParameters) -> Any:
+async def post_inspect(model: ServedModel, caller: Caller, parameters: InspectParameters) -> Any:
     """Where each head looks, and how each position's vector grows through the blocks."""
-    result = await inspection.inspect(model, caller, parameters)
+    result = await inspect(model, caller, parameters)
     return vars(result) | {"attention": array_in_slices(result.attention)}
 
 
-async def tokenize(model: ServedModel, caller: Caller, parameters: TokenizeParameters) -> Any:
+async def post_tokenize(model: ServedModel, caller: Caller, parameters: TokenizeParameters) -> Any:
     """Text to token ids."""
-    return {"tokens": in_slices((await tokens.tokenize(model, caller, parameters)).tokens, NUMBERS_AT_ONCE)}
+    return {"tokens": in_slices((await tokenize(model, caller, parameters)).tokens, NUMBERS_AT_ONCE)}
 
 
 ROUTES = [
-    Post("/generate", generate, results.GenerateResult),
-    Post("/next-letter", next_letter, results.NextLetterResult),
-    Post("/score", scoring.score, results.ScoreResult),
-    Post("/complete-word", keyboard.complete_word, results.CompleteWordResult),
-    Post("/inspect", inspect, results.InspectResult),
-    Post("/tokenize", tokenize, results.TokenizeResult),
-    Post("/detokenize", tokens.detokenize, results.DetokenizeResult),
+    Post("/generate", post_generate, results.GenerateResult),
+    Post("/next-letter", post_next_letter, results.NextLetterResult),
+    Post("/score", score, results.ScoreResult),
+    Post("/complete-word", complete_word, results.CompleteWordResult),
+    Post("/inspect", post_inspect, results.InspectResult),
+    Post("/tokenize", post_tokenize, results.TokenizeResult),
+    Post("/detokenize", detokenize, results.DetokenizeResult),
 ]

@@ -8,7 +8,7 @@ from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
-from letterpress.service.http.gateway import DOCS_FILES, PLAYGROUND_FILES
+from letterpress.service.http.middleware import DOCS_FILES, PLAYGROUND_FILES
 
 PLAYGROUND = Path(__file__).parents[1] / "playground"
 ASK_AGAIN = {"cache-control": "no-cache"}  # or a browser would mix the files of two releases

@@ -1,7 +1,6 @@
 """The GET routes: what is served, and how the service is."""
 
 import time
-from collections.abc import Callable
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -10,16 +9,17 @@ from pydantic import BaseModel, Field
 
 from letterpress.model.config import Precision, SamplerName
 from letterpress.model.storage.model import Verification
-from letterpress.service.core.inspection import most_inspected
-from letterpress.service.core.memory import MIB
-from letterpress.service.core.models import Models
-from letterpress.service.core.parameters import MOST_SAMPLES, MOST_STOPS
+from letterpress.service.core.inspect import max_inspected
+from letterpress.service.core.parameters import MAX_SAMPLES, MAX_STOPS
 from letterpress.service.core.served import ServedModel
+from letterpress.service.engine.admission import MIB
+from letterpress.service.engine.callers import AsyncCaller
 from letterpress.service.errors import Unavailable
-from letterpress.service.http.caller import Turns
 from letterpress.service.http.errors import ErrorReply
+from letterpress.service.http.exchange import Limits
 from letterpress.service.metrics import Metrics
-from letterpress.service.settings import Settings
+from letterpress.service.registry.registry import Registry
+from letterpress.service.settings import AppSettings
 
 MAY_NOT_FIND: dict[int | str, Any] = {404: {"model": ErrorReply}}
 
@@ -50,7 +50,7 @@ class ModelReply(BaseModel):
     limits: dict[str, int]
 
 
-def model_routes(models: Models, settings: Settings) -> APIRouter:
+def model_routes(registry: Registry, settings: AppSettings) -> APIRouter:
     routes, started = APIRouter(responses={401: {"model": ErrorReply}}), int(time.time())
 
     def entry(name: str) -> dict[str, Any]:
@@ -59,68 +59,68 @@ def model_routes(models: Models, settings: Settings) -> APIRouter:
     @routes.get("/model", responses=MAY_NOT_FIND)
     async def model(request: Request, model: str | None = None) -> ModelReply:
         """A model, by default the first, and the limits on requests."""
-        chosen = models.pick(model)
+        chosen = registry.pick(model)
         request.scope["model"] = chosen.name
-        return _describe(chosen, models, settings)
+        return _describe(chosen, registry, settings)
 
     @routes.get("/v1/models")
     async def list_models() -> dict[str, Any]:
         """OpenAI's list of models."""
-        return {"object": "list", "data": [*map(entry, models.by_name)]}
+        return {"object": "list", "data": [*map(entry, registry.by_name)]}
 
     @routes.get("/v1/models/{name:path}", responses=MAY_NOT_FIND)
     async def one_model(name: str) -> dict[str, Any]:
         """OpenAI's entry for one model."""
-        if name not in models.by_name:
-            raise models.unknown()
+        if name not in registry.by_name:
+            raise registry.unknown()
         return entry(name)
 
     @routes.get("/tokenizer_info", responses=MAY_NOT_FIND)
     async def tokenizer_info(model: str | None = None) -> dict[str, Any]:
         """For lm-evaluation-harness. The special tokens are what an empty prompt starts from."""
-        chosen = models.pick(model)
-        token, window = chosen.tokenizer.decode(chosen.tokenizer.context([])), chosen.architecture.window
+        chosen = registry.pick(model)
+        token, window = chosen.tokenizer.decode(chosen.tokenizer.context([])), chosen.backend.window
         return {"eos_token": token, "bos_token": token, "pad_token": None, "model_max_length": window}
 
     return routes
 
 
-def probe_routes(models: Models, metrics: Metrics, is_draining: Callable[[], bool]) -> APIRouter:
-    routes, scrapes = APIRouter(responses={503: {"model": ErrorReply}}), Turns()
+def probe_routes(registry: Registry, metrics: Metrics, limits: Limits) -> APIRouter:
+    routes = APIRouter(responses={503: {"model": ErrorReply}})
 
     @routes.get("/health")
     async def health() -> dict[str, str]:
         """Alive, the engine included."""
-        if not models.engine.workers.healthy:
+        if not all(model.engine.is_healthy for model in registry.by_name.values()):
             raise Unavailable("the engine keeps failing; restart the service")
         return {"status": "ok"}
 
     @routes.get("/ready")
     async def ready() -> dict[str, str]:
         """Warmed up, and not shutting down."""
-        if is_draining():
+        if limits.is_draining:
             raise Unavailable("the server is shutting down")
         return await health()
 
     @routes.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
     async def scrape() -> Response:
         """Prometheus's text format."""
-        await scrapes.take()  # it takes a millisecond for each model
-        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        await AsyncCaller().take_turn()  # it takes a millisecond for each model
+        return Response(generate_latest(metrics.collectors), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return routes
 
 
-def _describe(model: ServedModel, models: Models, settings: Settings) -> ModelReply:
+def _describe(model: ServedModel, registry: Registry, settings: AppSettings) -> ModelReply:
     shape, tokenizer, backend = model.architecture, model.tokenizer, model.backend
     limits = settings.model_dump(include={"max_tokens", "max_request_tokens", "max_body_bytes", "max_queue"}) | {
-        "max_n": MOST_SAMPLES,
-        "max_stops": MOST_STOPS,
+        "max_n": MAX_SAMPLES,
+        "max_stops": MAX_STOPS,
         "max_stride": model.largest_stride,
-        "max_inspect_tokens": most_inspected(shape),
+        "max_inspect_tokens": max_inspected(shape),
         "slots": model.full_slots,
-        "cache_mb": models.engine.kv_memory.limit // MIB,
-        "request_memory_mb": models.request_memory.limit // MIB,
+        "cache_mb": model.engine.kv_memory.limit // MIB,
+        "request_memory_mb": registry.request_memory.limit // MIB,
     }
     return ModelReply(
         name=model.name,

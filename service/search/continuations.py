@@ -12,11 +12,11 @@ import numpy as np
 from letterpress.model.sampling.distribution import log_softmax
 from letterpress.model.tokenizers.base import Tokenizer
 from letterpress.model.window import Window
-from letterpress.service.engine.handle import JobHandle
-from letterpress.service.engine.sequence import TokenSequence
+from letterpress.service.engine.handle import RequestHandle
+from letterpress.service.engine.sequence import Sequence
 from letterpress.service.search.pieces import Pieces
 
-MOST_BACKED_UP = 8  # tokens
+MAX_BACKED_UP = 8  # tokens
 
 
 class Branch(NamedTuple):
@@ -60,7 +60,7 @@ class Continuations:
     def backed_up(self, context: list[int]) -> int:
         """The count of tokens in the last word, with the space before it."""
         count = 0
-        for token in reversed(context[-MOST_BACKED_UP:]) if self._tokenizer.unit == "subword" else ():
+        for token in reversed(context[-MAX_BACKED_UP:]) if self._tokenizer.unit == "subword" else ():
             if token in self._tokenizer.ends or token == self._tokenizer.start:
                 break
             count += 1
@@ -68,36 +68,36 @@ class Continuations:
                 break
         return count
 
-    async def begin(self, job: JobHandle, window: Window, context: list[int]) -> tuple[Fork, list[Reach]]:
+    async def begin(self, request: RequestHandle, window: Window, context: list[int]) -> tuple[Fork, list[Reach]]:
         """Every way on: the typed text's own tokens followed by any token, or a longer token in place of the last."""
         count = self.backed_up(context)
         if count == len(context) and self._tokenizer.end is not None:
             context = [self._tokenizer.end, *context]  # the first word needs something to follow
         count = min(count, len(context) - 1)
-        (tokens,), (logprobs,) = await self._read(job, window, [context], scored=count + 1)
+        (tokens,), (logprobs,) = await self._read(request, window, [context], scored=count + 1)
 
         # Work in logarithms until the typed text's own probability is divided out; it can be tiny.
         ways, log_typed = [], 0.0
-        for line, at in zip(logprobs, range(len(tokens) - count, len(tokens)), strict=False):
+        for row, at in zip(logprobs, range(len(tokens) - count, len(tokens)), strict=False):
             typed = self._tokenizer.utf8(tokens[at:])
             if len(reaching := self.pieces.reaching_past(typed)):
                 ways.append(
-                    Reach(tokens[:at], len(typed), reaching, np.add(line[reaching], log_typed, dtype=np.float64))
+                    Reach(tokens[:at], len(typed), reaching, np.add(row[reaching], log_typed, dtype=np.float64))
                 )
-            log_typed += float(line[tokens[at]])
+            log_typed += float(row[tokens[at]])
         highest = max([log_typed, *(way.probabilities.max() for way in ways)])
         own, weights = math.exp(log_typed - highest), [np.exp(way.probabilities - highest) for way in ways]
         total = own + sum([each.sum() for each in weights])
         reaches = [way._replace(probabilities=each / total) for way, each in zip(ways, weights, strict=True)]
         return Fork(b"", tokens, _probabilities(logprobs[-1], own / total)), reaches
 
-    async def extend(self, job: JobHandle, window: Window, branches: list[Branch]) -> list[Fork]:
+    async def extend(self, request: RequestHandle, window: Window, branches: list[Branch]) -> list[Fork]:
         """One more step of each branch, as one batch."""
         contexts = [[*branch.stem, branch.token] for branch in branches]
-        texts, logprobs = await self._read(job, window, contexts, scored=1)
+        texts, logprobs = await self._read(request, window, contexts, scored=1)
         return [
-            Fork(branch.beyond, tokens, _probabilities(lines[0], branch.probability))
-            for branch, tokens, lines in zip(branches, texts, logprobs, strict=True)
+            Fork(branch.beyond, tokens, _probabilities(rows[0], branch.probability))
+            for branch, tokens, rows in zip(branches, texts, logprobs, strict=True)
         ]
 
     def follow(self, fork: Fork, tokens: np.ndarray) -> list[Branch]:
@@ -113,18 +113,18 @@ class Continuations:
         return [Branch(probability, pieces[token][typed:], reach.stem, token) for token, probability in pairs]
 
     async def _read(
-        self, job: JobHandle, window: Window, contexts: list[list[int]], scored: int
+        self, request: RequestHandle, window: Window, contexts: list[list[int]], scored: int
     ) -> tuple[list[list[int]], np.ndarray]:
         """What the window keeps of each context, and the log-probabilities [context, last positions, vocabulary]."""
         kept = [KeptLogits() for _ in contexts]
         sequences = [
-            TokenSequence(window, context, observer=logits.observe, scored=scored)
+            Sequence(request.backend, window, context, logits.observe, scored)
             for context, logits in zip(contexts, kept, strict=True)
         ]
-        await job.run(sequences)
-        await job.caller.take_turn("planning")
-        lines = log_softmax(np.concatenate([part for logits in kept for part in logits]), len(self._tokenizer.pieces))
-        return [sequence.tokens for sequence in sequences], lines.reshape(len(contexts), scored, -1)
+        await request.run(sequences)
+        await request.caller.take_turn()
+        rows = log_softmax(np.concatenate([part for logits in kept for part in logits]), len(self._tokenizer.pieces))
+        return [sequence.tokens for sequence in sequences], rows.reshape(len(contexts), scored, -1)
 
 
 def _probabilities(logprobs: np.ndarray, before: float) -> np.ndarray:

@@ -12,7 +12,7 @@ NOT_UTF8 = "\ufffd"
 
 
 class Pieces:
-    """The tokens' pieces, one after the other. A **place** is an index into those bytes."""
+    """The tokens' pieces, one after the other. An offset is an index into those bytes."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.of_token = pieces = tokenizer.pieces
@@ -31,11 +31,11 @@ class Pieces:
         return self._in_order[first:last]
 
     def other_letters(self) -> Iterator[tuple[int, str | None]]:
-        """Each place whose byte is not ASCII, and the letter that begins there."""
-        places = np.flatnonzero(self.bytes >= 0x80)
-        ends = self.ends[np.searchsorted(self.ends, places, side="right")]
-        for place, end in zip(places.tolist(), ends.tolist(), strict=True):
-            yield place, first_letter(self.bytes[place:end].tobytes())
+        """Each offset whose byte is not ASCII, and the letter that begins there."""
+        offsets = np.flatnonzero(self.bytes >= 0x80)
+        ends = self.ends[np.searchsorted(self.ends, offsets, side="right")]
+        for offset, end in zip(offsets.tolist(), ends.tolist(), strict=True):
+            yield offset, first_letter(self.bytes[offset:end].tobytes())
 
 
 def first_letter(utf8: bytes) -> str | None:

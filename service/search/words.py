@@ -15,20 +15,20 @@ import numpy as np
 
 from letterpress.model.config import Architecture
 from letterpress.model.window import Window
-from letterpress.service.engine.handle import JobHandle
+from letterpress.service.engine.handle import RequestHandle
 from letterpress.service.search.continuations import Branch, Continuations, Fork, Reach
 from letterpress.service.search.pieces import NOT_UTF8
 
 # Branches that take a step together. Some would have been ruled out, so they are fewer where each costs a window.
 BATCH, BATCH_PAST_THE_WINDOW = 16, 4
-LONGEST_WORD = 64  # letters already typed
-BRANCH_BYTES = 200
+MAX_WORD_LENGTH = 64  # letters already typed
+SEARCH_BYTES = 1 << 17  # for the open branches of a usual search
 
 # A search that reaches one of these limits gives the best words found by then. They count work and not seconds,
 # so that a reply is the same under any load.
-MOST_STEPS = 2048
-MOST_FOR_STEPS = 4e10  # multiply-adds, at a step's price
-MOST_FOR_MOVES = 3e11  # multiply-adds, for windows that are computed again
+MAX_STEPS = 2048
+MAX_STEP_WORK = 4e10  # multiply-adds, at a step's price
+MAX_MOVE_WORK = 3e11  # multiply-adds, for windows that are computed again
 STEP_PRICE = 3  # times its arithmetic, since a small batch mostly waits for the weights
 KV_PRICE = 100  # for each cached number, which a step copies and then reads
 
@@ -47,7 +47,7 @@ def _is_word(text: str) -> bool:
 
 def typed_word(text: str) -> str:
     start = len(text)
-    while start > max(0, len(text) - LONGEST_WORD) and in_word(text[start - 1]):
+    while start > max(0, len(text) - MAX_WORD_LENGTH) and in_word(text[start - 1]):
         start -= 1
     while start < len(text) and _is_mark(text[start]):  # it belongs to what came before, such as an emoji
         start += 1
@@ -59,22 +59,28 @@ class WordSearch:
         self._continuations, self._parameters = continuations, shape.parameters
         self._kv_numbers = 2 * shape.blocks * shape.kv_heads * shape.head_size  # of one position
         pieces = continuations.pieces
-        # By place. A part of a character gets the benefit of the doubt.
+        # By offset. A part of a character gets the benefit of the doubt.
         self._ends_word = ~np.array([in_word(chr(byte)) for byte in range(256)])[pieces.bytes]
-        for place, letter in pieces.other_letters():
-            self._ends_word[place] = letter not in (None, NOT_UTF8) and not in_word(letter or "")
+        for offset, letter in pieces.other_letters():
+            self._ends_word[offset] = letter not in (None, NOT_UTF8) and not in_word(letter or "")
         self._word_ends_before = np.concatenate([[0], np.cumsum(self._ends_word, dtype=np.int32)])
         goes_on = pieces.is_text & self._stays_in_word(pieces.starts, pieces.ends)
         self._going_on, self._ending = np.flatnonzero(goes_on), np.flatnonzero(~goes_on)
 
     async def best(
-        self, job: JobHandle, window: Window, context: list[int], typed: str, count: int, banned: Container[str] = ()
+        self,
+        request: RequestHandle,
+        window: Window,
+        context: list[int],
+        typed: str,
+        count: int,
+        banned: Container[str] = (),
     ) -> list[tuple[str, float]]:
         words = _Words(typed, count, banned)
-        root, reaches = await self._continuations.begin(job, window, context)
-        steps_left, moves_left = self._most_steps(len(root.tokens)), self._most_moves(window)
+        root, reaches = await self._continuations.begin(request, window, context)
+        steps_left, moves_left = self._max_steps(len(root.tokens)), self._max_moves(window)
         open_branches = [branch for reach in reaches for branch in self._enter(reach, words, steps_left)]
-        open_branches, reserved = self._advance([root], open_branches, words, steps_left), 0
+        open_branches = self._advance([root], open_branches, words, steps_left)
         del root, reaches  # their arrays are large, and the search may wait long
 
         while open_branches and moves_left > 0:
@@ -82,48 +88,45 @@ class WordSearch:
             batch, open_branches = open_branches[:size], open_branches[size:]
             steps_left -= len(batch)
             moves_left -= sum([len(branch.stem) >= window.size for branch in batch])
-            growth = max(0, len(open_branches) - reserved)
-            job.caller.reserve(growth * BRANCH_BYTES + 8 * len(batch) * len(batch[0].stem), "send a shorter prompt")
-            reserved += growth
             open_branches = self._advance(
-                await self._continuations.extend(job, window, batch), open_branches, words, steps_left
+                await self._continuations.extend(request, window, batch), open_branches, words, steps_left
             )
         return words.best()
 
-    def _enter(self, reach: Reach, words: "_Words", most: int) -> list[Branch]:
+    def _enter(self, reach: Reach, words: "_Words", limit: int) -> list[Branch]:
         """A token that reaches past the typed text ends its word there, or goes on with it."""
         pieces = self._continuations.pieces
-        places = pieces.starts[reach.tokens] + reach.typed_bytes
-        words.add(b"", float(reach.probabilities[self._ends_word[places]].sum()))
-        going_on = np.flatnonzero(self._stays_in_word(places, pieces.ends[reach.tokens]))
-        return self._continuations.follow_reach(reach, _likeliest(going_on, reach.probabilities, 0.0, most))
+        offsets = pieces.starts[reach.tokens] + reach.typed_bytes
+        words.add(b"", float(reach.probabilities[self._ends_word[offsets]].sum()))
+        going_on = np.flatnonzero(self._stays_in_word(offsets, pieces.ends[reach.tokens]))
+        return self._continuations.follow_reach(reach, _likeliest(going_on, reach.probabilities, 0.0, limit))
 
-    def _advance(self, forks: list[Fork], open_branches: list[Branch], words: "_Words", most: int) -> list[Branch]:
+    def _advance(self, forks: list[Fork], open_branches: list[Branch], words: "_Words", limit: int) -> list[Branch]:
         """Count the words that end at the forks, and return the branches that are still worth a step, best first."""
         for fork in forks:
             words.add(fork.beyond, float(fork.probabilities.take(self._ending).sum()))
         floor = bar = words.floor()
-        if len(open_branches) >= most > 0:  # the steps left would run out before a branch below these
-            bar = max(floor, min([branch.probability for branch in open_branches[:most]]))
+        if len(open_branches) >= limit > 0:  # the steps left would run out before a branch below these
+            bar = max(floor, min([branch.probability for branch in open_branches[:limit]]))
         for fork in forks:
-            followers = self._continuations.follow(fork, _likeliest(self._going_on, fork.probabilities, bar, most))
+            followers = self._continuations.follow(fork, _likeliest(self._going_on, fork.probabilities, bar, limit))
             open_branches += [each for each in followers if each.beyond.isascii() or _begins_a_word(each.beyond)]
         alive = [branch for branch in open_branches if branch.probability > floor]
-        return sorted(alive, key=attrgetter("probability"), reverse=True)[:most]
+        return sorted(alive, key=attrgetter("probability"), reverse=True)[:limit]
 
     def _stays_in_word(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
         return self._word_ends_before[ends] == self._word_ends_before[starts]
 
-    def _most_steps(self, length: int) -> int:
+    def _max_steps(self, length: int) -> int:
         price = STEP_PRICE * self._parameters + KV_PRICE * self._kv_numbers * length
-        return min(max(int(MOST_FOR_STEPS / price), BATCH), MOST_STEPS)
+        return min(max(int(MAX_STEP_WORK / price), BATCH), MAX_STEPS)
 
-    def _most_moves(self, window: Window) -> float:
-        return MOST_FOR_MOVES / (self._parameters * max(window.move_cost, 1))
+    def _max_moves(self, window: Window) -> float:
+        return MAX_MOVE_WORK / (self._parameters * max(window.move_cost, 1))
 
 
 class _Words:
-    """Those found so far. The spellings of one word add up."""
+    """The words found so far. The spellings of one word add up."""
 
     def __init__(self, typed: str, count: int, banned: Container[str]) -> None:
         self._typed, self._count, self._banned = typed, count, banned
@@ -143,10 +146,10 @@ class _Words:
         return best[-1][1] if len(best) == self._count else 0.0
 
 
-def _likeliest(indices: np.ndarray, probabilities: np.ndarray, floor: float, most: int) -> np.ndarray:
+def _likeliest(indices: np.ndarray, probabilities: np.ndarray, floor: float, limit: int) -> np.ndarray:
     indices = indices[probabilities.take(indices) > floor]
-    if len(indices) > most:
-        indices = indices[np.argpartition(-probabilities[indices], most)[:most]]
+    if len(indices) > limit:
+        indices = indices[np.argpartition(-probabilities[indices], limit)[:limit]]
     return indices
 
 

@@ -13,13 +13,14 @@ from letterpress.model.errors import LetterpressError
 
 if TYPE_CHECKING:
     from letterpress.model.importing.exporting import export
-    from letterpress.service.core.library import LanguageModel, load
+    from letterpress.service.library.model import LanguageModel, create_app, load
 
-__all__ = ["LanguageModel", "LetterpressError", "export", "load"]
+__all__ = ["LanguageModel", "LetterpressError", "create_app", "export", "load"]
 _MODULES = {
-    "LanguageModel": "letterpress.service.core.library",
+    "LanguageModel": "letterpress.service.library.model",
+    "create_app": "letterpress.service.library.model",
     "export": "letterpress.model.importing.exporting",
-    "load": "letterpress.service.core.library",
+    "load": "letterpress.service.library.model",
 }
 
 

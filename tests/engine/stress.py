@@ -22,6 +22,7 @@ CALLS = [
     lambda: gpt.generate(["A", "JULIET:", "O"], seed=2, max_tokens=5, n=2),
     lambda: gpt.next_letter("my good lo", seed=3),
     lambda: "".join(gpt.stream("KING:", seed=4, max_tokens=30, stop="zz")),
+    lambda: gpt.generate(seed=5, max_tokens=132),
     lambda: gpt.score("To be, or not"),
     lambda: gpt.complete_word("my good lo", count=1),
 ]
@@ -52,31 +53,25 @@ def interrupts(count):
 
 
 def threads(count, seconds):
-    """Threads call with pauses, so that their calls sometimes overlap. Another thread is busy in Python."""
-    end, last_heard = time.monotonic() + seconds, [time.monotonic()] * count
+    """In each round the threads make one call each, at about the same time. Another thread is busy in Python."""
+    end, chooser, rounds = time.monotonic() + seconds, random.Random(0), 0
 
-    def call_often(number):
-        chooser, calls = random.Random(number), 0
-        while time.monotonic() < end:
-            check(chooser.randrange(len(CALLS)))
-            last_heard[number], calls = time.monotonic(), calls + 1
-            time.sleep(chooser.choice([0, 0, 0.001, 0.03]))
-        return calls
+    def call_after(pause, index):
+        time.sleep(pause)
+        check(index)
 
     def keep_busy():
         while time.monotonic() < end:
             sum(number * number for number in range(1000))
 
-    sys.setswitchinterval(0.0005)
     threading.Thread(target=keep_busy).start()
     with ThreadPoolExecutor(count) as pool:
-        callers = [pool.submit(call_often, number) for number in range(count)]
-        while not all(caller.done() for caller in callers):
-            time.sleep(0.1)
-            if time.monotonic() - min(last_heard) > PATIENCE:
-                faulthandler.dump_traceback()
-                os._exit(1)
-    print(sum(caller.result() for caller in callers), "calls")
+        while time.monotonic() < end:
+            faulthandler.dump_traceback_later(PATIENCE, exit=True)
+            pauses = [chooser.uniform(0, 0.03) for _ in range(count)]
+            list(pool.map(call_after, pauses, chooser.choices(range(len(CALLS)), k=count)))
+            rounds += 1
+    print(rounds * count, "calls")
 
 
 def fork():

@@ -5,11 +5,13 @@ import numpy as np
 from letterpress.model.backends.base import Backend, Result
 from letterpress.model.tokenizers.letters import LetterTokenizer
 from letterpress.model.window import Window
-from letterpress.service.engine.job import Job, ModelQueue, Monitor
-from letterpress.service.engine.kv_slots import KVMemory, KVSlots
+from letterpress.service.engine.kv_cache import KVCache, KVMemory
 from letterpress.service.engine.output import Output
+from letterpress.service.engine.request import EngineModel, Request
 from letterpress.service.engine.scheduler import Scheduler
-from letterpress.service.engine.sequence import Decoding, TokenSequence
+from letterpress.service.engine.sequence import Sequence
+from letterpress.service.engine.stats import Stats
+from letterpress.service.engine.throughput import Throughput
 
 TOKENIZER = LetterTokenizer(" abcdefg")
 
@@ -36,10 +38,10 @@ class ToyBackend(Backend):
 
     name, device = "toy", "cpu"
 
-    def __init__(self, window=16, slots=8, threads=1, burst_positions=64, is_small=True):
+    def __init__(self, window=16, slots=8, threads=1, budget=64, is_small=True):
         super().__init__(window, 8, slots, threads)
         self.workers = threads if is_small else 1
-        self.step_budget, self.pass_cost = burst_positions, burst_positions / (8 if is_small else 1)
+        self.step_budget, self.pass_cost = budget, 4 if is_small else 16
         self.held = [[] for _ in range(slots)]
         self.computed = 0  # positions
 
@@ -76,8 +78,14 @@ class ToyBackend(Backend):
         self.held[slot] = []
 
 
-def writing(context, max_tokens, window=16, stride=1, stops=()):
-    return TokenSequence(Window(window, stride), context, Decoding(max_tokens, None, Output(TOKENIZER, stops)))
+class Sample(Sequence):
+    def __init__(self, context, max_tokens, window=16, stride=1, stops=()):
+        self.max_tokens, self.output = max_tokens, Output(TOKENIZER, stops)
+        super().__init__(ToyBackend(), Window(window, stride), context)
+
+
+def engine_model(backend, memory):
+    return EngineModel(backend, KVCache(backend, TOKENIZER.pieces, memory, reuse=True), Throughput(backend), Stats())
 
 
 class Bench:
@@ -85,24 +93,28 @@ class Bench:
         self.scheduler, self.memory, self.threads = Scheduler(threads), KVMemory(kv_bytes), threads
 
     def model(self, **options):
-        backend = ToyBackend(threads=self.threads, **options)
-        return ModelQueue(backend, KVSlots(backend, TOKENIZER.pieces, self.memory, reuse=True), Monitor())
+        return engine_model(ToyBackend(threads=self.threads, **options), self.memory)
 
-    def submit(self, queue, *sequences):
-        job = Job(queue, wake=lambda: None)
-        self.scheduler.add(job, list(sequences))
-        return job
+    def submit(self, model, *sequences):
+        request = Request(model, wake=lambda: None, cost=0)
+        self.scheduler.add(request, list(sequences))
+        return request
 
-    def finish(self, burst, seconds=0.001):
-        burst.run(worker=0)
-        self.scheduler.end_burst(burst, seconds)
+    def finish(self, step, seconds=0.001):
+        step.run(worker=0)
+        assert not step.errors
+        step.ended = step.began + seconds
+        self.scheduler.finish(step)
+        for request in step.requests:
+            if not request.unfinished:
+                self.scheduler.remove(request)
 
     def step(self):
-        if burst := self.scheduler.next_burst(quiet=False):
-            self.finish(burst)
-        return burst
+        if step := self.scheduler.schedule():
+            self.finish(step)
+        return step
 
     def run(self):
         while self.step():
             pass
-        assert self.scheduler.sequences == self.memory.held == 0
+        assert not self.scheduler.requests and not self.memory.held

@@ -61,7 +61,7 @@ def test_the_same_text_under_load_on_a_gpu(alone):
         assert list(pool.map(lambda case: client.generate(**case[0])["text"], cases)) == [text for _, text in cases]
 
 
-def test_separate_requests_share_bursts():
+def test_separate_requests_share_steps():
     with serving(threads=1) as client:
         connections = [client.begin(max_tokens=120) for _ in range(32)]
         assert all(connection.recv(20).startswith(b"HTTP/1.1 200") for connection in connections)

@@ -48,10 +48,9 @@ def test_a_failing_step_fails_its_requests_and_the_service_recovers(odd_folder, 
 def test_a_step_that_hangs_fails_health(odd_folder, monkeypatch):
     release = threading.Event()
     with serving(odd_folder, request_timeout=0.5) as client:
-        monkeypatch.setattr("letterpress.service.engine.workers.LONGEST_BURST", 0.1)
+        monkeypatch.setattr("letterpress.service.engine.engine.MAX_STEP_SECONDS", 0.1)
         monkeypatch.setattr(client.backend, "advance", lambda *arguments: release.wait(20))
-        with client.begin(n=2), client.begin(n=2):  # together, so that a worker takes them
-            client.refusal("/generate", 504)
+        client.refusal("/generate", 504)
         wait_until(lambda: client.get("/health").status_code == 503)
         release.set()
         client.assert_idle()

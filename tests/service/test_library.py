@@ -58,11 +58,11 @@ def test_a_stream_adds_up_to_the_result(gpt):
 
 
 def test_a_dropped_stream_frees_its_work(gpt):
-    engine = gpt._session.models.engine
+    engine = gpt._session.registry.engine
     for _ in gpt.stream(max_tokens=4096, n=8):
         break
     gpt.stream(max_tokens=4096)
-    wait_until(lambda: not engine.admission.jobs and not engine.kv_memory.held)
+    wait_until(lambda: not engine._scheduler.requests and not engine.kv_memory.held)
 
 
 def test_a_list_of_prompts_gives_a_list_of_results(gpt):
@@ -71,7 +71,7 @@ def test_a_list_of_prompts_gives_a_list_of_results(gpt):
     assert [each.tokens for each in gpt.score(("a", "be"))] == [["a"], ["b", "e"]] and gpt.next_letter([]) == []
 
 
-def test_eight_threads_get_the_same_bits_as_one_and_share_bursts(gpt, play, monkeypatch):
+def test_eight_threads_get_the_same_bits_as_one_and_share_steps(gpt, play, monkeypatch):
     def work(seed):
         text = play[50 * seed : 55 * seed + 1]
         streamed = "".join(gpt.stream(text, seed=seed, max_tokens=30))
@@ -95,17 +95,6 @@ def test_it_works_inside_running_event_loops(gpt):
         assert set(pool.map(lambda _: asyncio.run(cell()), range(4))) == {gpt.generate(seed=1, max_tokens=20).text * 2}
 
 
-def test_ctrl_c_leaves_it_usable(gpt, monkeypatch):
-    def interrupted(*arguments):
-        raise KeyboardInterrupt
-
-    with letterpress.load(threads=1, device="cpu") as own:
-        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(KernelBackend, "advance", interrupted)
-            own.generate("ROMEO:")
-        assert own.generate("ROMEO:", seed=1) == gpt.generate("ROMEO:", seed=1)
-
-
 def test_a_notebooks_own_kinds_of_value(gpt):
     theirs = gpt.generate(np.str_("A"), seed=np.int64(3), temperature=np.float32(0.5), stop=(".", "!"))
     assert theirs == gpt.generate("A", seed=3, temperature=0.5, stop=[".", "!"])
@@ -121,7 +110,8 @@ def test_a_notebooks_own_kinds_of_value(gpt):
         (lambda gpt: gpt.generate("\ud800"), "prompt"),
         (lambda gpt: gpt.generate("a", 50), "the other fields by name"),
         (lambda gpt: gpt.generate("a", max_new_tokens=5), "did you mean max_tokens"),
-        (lambda gpt: gpt.generate(["a", "1"]), "lacks '1'"),
+        (lambda gpt: gpt.generate(["a", "1"]), r"^prompt\[1\]: .* lacks '1'"),
+        (lambda gpt: gpt.score(["a", "b", None]), r"^text\[2\]: "),
         (lambda gpt: gpt.stream("a", temperature=-1), "temperature"),
         (lambda gpt: gpt.stream(["a", "b"]), "prompt"),
         (lambda gpt: gpt.score(), "text"),

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from letterpress.service.engine.pace import Pace
+from letterpress.service.engine.throughput import Throughput
 from tests.harness import serving, wait_until
 
 LONG = {"max_tokens": 4096, "n": 8}
@@ -33,7 +33,7 @@ def test_a_full_queue_gives_429_before_any_stream_and_probes_still_answer():
 def test_work_that_cannot_meet_the_deadline_is_refused_but_short_work_is_not(monkeypatch):
     with serving(request_timeout=100) as client, client.begin(**LONG):
         wait_until(client.in_progress)
-        monkeypatch.setattr(Pace, "likely_seconds", lambda pace, positions: positions * 20e-6)  # LONG takes 80 s
+        monkeypatch.setattr(Throughput, "likely_seconds", lambda throughput, cost: cost * 20e-6)  # LONG takes 80 s
         assert "too much work" in client.refusal("/generate", 429, **LONG)["message"]
         client.generate(max_tokens=200)
 
@@ -54,7 +54,7 @@ def test_work_that_could_never_meet_the_deadline_is_refused_at_once_with_the_rem
 
 
 def test_the_deadline(monkeypatch):
-    monkeypatch.setattr(Pace, "least_seconds", lambda pace, positions: 0)
+    monkeypatch.setattr(Throughput, "min_seconds", lambda throughput, cost: 0)
     with serving(request_timeout=0.05) as client:
         assert client.refusal("/generate", 504, **LONG)["code"] == "deadline_exceeded"
         last = client.post("/generate", json=LONG | {"stream": True}).text.split("\n\n")[-2]

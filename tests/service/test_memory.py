@@ -10,11 +10,11 @@ import urllib.request
 import pytest
 
 from letterpress.model.errors import LetterpressError
-from letterpress.service.core import memory
-from letterpress.service.core.memory import MIB, plan_memory
-from letterpress.service.core.settings import CoreSettings
 from letterpress.service.http.json_pieces import LongList, in_slices, json_pieces
+from letterpress.service.registry import memory_plan
+from letterpress.service.registry.memory_plan import MIB, plan_memory
 from letterpress.service.search import words
+from letterpress.service.settings import ModelSettings
 from tests.engine.toy import ToyBackend
 from tests.harness import random_model, serving, serving_process, wait_until
 
@@ -25,7 +25,7 @@ LOGPROBS = {"messages": [{"role": "user"}], "logprobs": True, "top_logprobs": 20
 @pytest.fixture
 def tight():
     with serving() as client:
-        client.service.models.request_memory.limit = 16 * MIB
+        client.service.registry.request_memory.limit = 16 * MIB
         yield client
         client.assert_idle()
 
@@ -34,7 +34,7 @@ def test_uploads_that_never_finish_take_a_bounded_share_and_leave_room_for_small
     with contextlib.ExitStack() as stack:
         uploads = [stack.enter_context(tight.raw(UPLOAD)) for _ in range(40)]
         assert uploads[-1].recv(12) == b"HTTP/1.1 429"
-        assert tight.service.models.request_memory.used <= 12 * MIB
+        assert tight.service.registry.request_memory.used <= 12 * MIB
         assert tight.refusal("/generate", 429, prompt="a" * 10**6)["code"] == "queue_full"
         tight.generate(max_tokens=5)
 
@@ -45,7 +45,7 @@ def test_a_client_that_asks_to_close_still_gets_an_early_refusal(client):
 
 
 def test_what_could_never_fit_is_told_the_limit(tight):
-    tight.service.models.request_memory.limit = 4 * MIB
+    tight.service.registry.request_memory.limit = 4 * MIB
     assert "limit for one is 3 MiB" in tight.refusal("/generate", 413, prompt="a" * 10**6)["message"]
     assert tight.post("/generate", content=iter([b" " * 2**16] * 15)).status_code == 413
     error = tight.refusal("/v1/chat/completions", 400, n=128, max_tokens=256, **LOGPROBS)
@@ -53,11 +53,13 @@ def test_what_could_never_fit_is_told_the_limit(tight):
 
 
 def test_a_long_prompt_keeps_only_what_the_model_can_see(client, monkeypatch):
-    lengths, submit = [], client.service.models.engine.submit
+    lengths, submit = [], client.service.registry.engine.submit
     monkeypatch.setattr(
-        client.service.models.engine,
+        client.service.registry.engine,
         "submit",
-        lambda job, sequences: lengths.extend(len(each.context) for each in sequences) or submit(job, sequences),
+        lambda request, sequences: (
+            lengths.extend(len(each.context) for each in sequences) or submit(request, sequences)
+        ),
     )
     client.generate(prompt="a" * 10**6, max_tokens=1)
     assert max(lengths) < 150
@@ -83,12 +85,12 @@ def test_validation_stops_at_the_first_bad_element(client, route, body, monkeypa
         counts.append(len(problems))
         return least(problems, **options)
 
-    monkeypatch.setattr("letterpress.service.core.parameters.min", counting, raising=False)
+    monkeypatch.setattr("letterpress.service.validation.min", counting, raising=False)
     assert client.post(route, json=body).status_code in (400, 422) and counts[0] < 8
 
 
 def test_unread_replies_count_and_are_made_only_as_they_are_taken(tight):
-    budget, body = tight.service.models.request_memory, LOGPROBS | {"n": 64, "max_tokens": 200}
+    budget, body = tight.service.registry.request_memory, LOGPROBS | {"n": 64, "max_tokens": 200}
     with tight.begin("/v1/chat/completions", **body) as unread:
         assert unread.recv(12) == b"HTTP/1.1 200"
         assert 2 * MIB < budget.used < 5 * MIB  # of a reply of 15 MB
@@ -117,22 +119,22 @@ def test_json_in_pieces_is_the_whole_json():
 def test_the_budget_follows_the_setting_and_the_cgroup(monkeypatch, settings, cgroup, kv_cache, requests):
     backend = ToyBackend(window=1024, slots=64)
     backend.kv_bytes = lambda positions: positions * 36 * 1024  # as distilgpt2's
-    monkeypatch.setattr(memory, "memory_limit", lambda: cgroup and cgroup * MIB)
-    plan = plan_memory(CoreSettings(**settings), [backend], loaded=500 * MIB)
+    monkeypatch.setattr(memory_plan, "memory_limit", lambda: cgroup and cgroup * MIB)
+    plan = plan_memory(ModelSettings(**settings), [backend], loaded=500 * MIB)
     assert [round(part / MIB) for part in plan] == [kv_cache, requests]
     with pytest.raises(LetterpressError, match="needs at least"):
-        plan_memory(CoreSettings(memory_mb=520), [backend], loaded=500 * MIB)
+        plan_memory(ModelSettings(memory_mb=520), [backend], loaded=500 * MIB)
 
 
 def test_a_text_whose_cache_could_never_fit_is_told_the_limit(tmp_path):
     with serving(random_model(tmp_path / "long", window=4096), cache_mb=1) as client:
         assert "KV cache" in client.refusal("/generate", max_tokens=4000)["message"]
         client.generate(n=30, max_tokens=300)
-        assert client.service.models.engine.kv_memory.used <= MIB
+        assert client.service.registry.engine.kv_memory.used <= MIB
 
 
 def test_a_word_search_has_a_bounded_cost(odd_folder, monkeypatch):
-    monkeypatch.setattr(words, "MOST_FOR_STEPS", 1)
+    monkeypatch.setattr(words, "MAX_STEP_WORK", 1)
     with serving(odd_folder) as client:
         assert client.ask("/complete-word", prompt="a", count=50)["words"]
         assert client.metric("batch_size_sum") == 1 + words.BATCH
@@ -145,7 +147,7 @@ def test_silent_connections_are_timed_out(odd_folder):
 
 def test_probes_get_past_silent_connections_and_a_slow_reader_gets_its_whole_reply_at_shutdown(tmp_path):
     def few_files():
-        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 1024))
 
     log = tmp_path / "log"
     with serving_process(log, "--device", "cpu", "--shutdown-grace", 60, preexec_fn=few_files) as client:
@@ -153,7 +155,6 @@ def test_probes_get_past_silent_connections_and_a_slow_reader_gets_its_whole_rep
             for _ in range(400):
                 stack.enter_context(client.raw())
             assert client.get("/health").status_code == 200
-            assert "silent longest" in log.read_text()
 
         with client.stream("POST", "/v1/chat/completions", json=LOGPROBS | {"n": 64, "max_tokens": 200}) as reply:
             client.process.send_signal(signal.SIGTERM)

@@ -90,7 +90,7 @@ def test_the_setting_takes_commas_and_repeats(monkeypatch):
 def test_a_reload_swaps_adds_and_removes(family):
     with serving(family) as client:
         before = client.generate(model="dwarves", **BODY)["text"]
-        kept, old = client.service.models.pick("elves"), weakref.ref(client.service.models.pick("dwarves").backend)
+        kept, old = client.service.registry.pick("elves"), weakref.ref(client.service.registry.pick("dwarves").backend)
         replace(family / "dwarves", activation="gelu_tanh", width=30)
         shutil.move(family / "orcs", family / "trolls")
         gc.disable()  # the server freezes its first objects, so a cycle would never be freed
@@ -101,7 +101,7 @@ def test_a_reload_swaps_adds_and_removes(family):
         finally:
             gc.enable()
         assert client.generate(model="trolls", **BODY)["text"] == text_of(family / "trolls")
-        assert client.service.models.pick("elves") is kept
+        assert client.service.registry.pick("elves") is kept
         client.refusal("/generate", 404, model="orcs")
         assert (client.metric("model_info"), client.metric("reloads_total", result="ok")) == (3, 1)
 
@@ -161,7 +161,7 @@ def test_reloads_under_load_lose_no_request_and_mix_no_weights(tmp_path):
             finished.set()
         assert {text for asker in askers for text in asker.result()} <= set(map(text_of, versions))
         client.assert_idle()
-        assert len(set(client.service.models.engine.kv_memory.idle.values())) == 1
+        assert len(set(client.service.registry.engine.kv_memory.idle.values())) == 1
 
 
 def test_sighup(family, tmp_path):

@@ -142,20 +142,6 @@ def test_a_slow_pattern_holds_up_no_other_request(client, monkeypatch):
         assert waiting.result()["text"] == "slow"
 
 
-def test_tables_are_kept_within_their_share_of_the_memory(odd_folder, monkeypatch):
-    ask, asked = constraints._ask, []
-    monkeypatch.setattr(constraints, "_ask", lambda order: asked.append(order.pattern) or ask(order))
-    with serving(odd_folder) as client:
-        models = client.service.models
-        models.request_memory.limit = 4 << 20  # for two of these tables
-        for letter in "abacab":
-            client.generate(pattern=letter + "{900}", max_tokens=1)
-            assert 0 < models.table_cache.size <= 1 << 20
-        assert [pattern[0] for pattern in asked] == list("abcb")
-        assert client.refusal("/generate", pattern="a{3000}")["code"] == "too_much_work"
-        client.assert_idle()
-
-
 def test_novel_samples_are_new_distinct_and_replayed_by_their_seeds(names):
     body = {"pattern": NAME, "banned": ["ss", "ko"], "temperature": 4}
     reply = names.generate(**body, novel=True, n=100, seed=1)

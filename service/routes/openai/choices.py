@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from letterpress.model.tokenizers.base import letters_begun
-from letterpress.service.core.generation import Generation
+from letterpress.service.core.generate import Generation
 from letterpress.service.http.json_pieces import LongList, in_slices
-from letterpress.service.http.wire import Json
+from letterpress.service.http.responses import Json
 
 ENTRIES_AT_ONCE = 64
 
@@ -33,11 +33,11 @@ class Choice(ABC):
             logprobs = self._logprobs(entries)
         content = self._content(text, streaming)
         self._is_first = False
-        finish_reason = self._sample.sequence.finish_reason if final else None
+        finish_reason = self._sample.finish_reason if final else None
         return {"index": self._index, **content, "logprobs": logprobs, "finish_reason": finish_reason}
 
     def openings(self) -> list[Json]:
-        """What a stream sends of it before any text."""
+        """What a stream sends of the choice before any text."""
         return []
 
     @abstractmethod

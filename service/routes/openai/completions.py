@@ -7,17 +7,16 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from letterpress.service.core.generation import Extras, Generation, start_generation
-from letterpress.service.core.long_texts import BYTES_TO_ENCODE
-from letterpress.service.core.parameters import MOST_SAMPLES
-from letterpress.service.core.prompts import MOST_REPORTED, ChatTokens
+from letterpress.service.core.generate import Extras, Generation, start_generation
+from letterpress.service.core.parameters import MAX_SAMPLES
+from letterpress.service.core.prompts import MAX_REPORTED, ChatTokens, encode_aside
 from letterpress.service.core.results import PromptChanges
 from letterpress.service.core.served import ServedModel
-from letterpress.service.engine.handle import Caller
+from letterpress.service.engine.callers import Caller
 from letterpress.service.errors import InvalidRequest, Unsupported
 from letterpress.service.http.json_pieces import LongList
-from letterpress.service.http.posts import Post
-from letterpress.service.http.wire import Events, Json
+from letterpress.service.http.responses import Events, Json
+from letterpress.service.http.routing import Post
 from letterpress.service.routes.openai.choices import ChatChoice, Choice, TextChoice
 from letterpress.service.routes.openai.schemas import (
     ChatReply,
@@ -71,9 +70,8 @@ async def _chat_prompt(model: ServedModel, caller: Caller, parameters: ChatReque
     joined = _separator(model.tokenizer.letters).join([message.text for message in parameters.messages])
     if not model.tokenizer.has_chat_template:
         return joined
-    caller.reserve(BYTES_TO_ENCODE * len(joined.encode()), "send fewer or shorter messages")
     messages = [{"role": ROLES.get(each.role, each.role), "content": each.text} for each in parameters.messages]
-    return ChatTokens(await caller.offload(partial(model.tokenizer.chat, messages)) or ())
+    return ChatTokens(await encode_aside(caller, joined, partial(model.tokenizer.chat, messages)) or ())
 
 
 def _separator(letters: list[str] | None) -> str:
@@ -91,8 +89,8 @@ class Completion(NamedTuple):
     async def reply(self) -> Json | Events:
         if self.parameters.ignore_eos and self.model.tokenizer.ends:
             raise Unsupported("ignore_eos: this model's end token always ends a sample; leave it out", "ignore_eos")
-        if len(self.prompts) * (self.parameters.n or 1) > MOST_SAMPLES:
-            raise InvalidRequest(f"n: the prompts times n must be at most {MOST_SAMPLES}", "n")
+        if len(self.prompts) * (self.parameters.n or 1) > MAX_SAMPLES:
+            raise InvalidRequest(f"n: the prompts times n must be at most {MAX_SAMPLES}", "n")
         if self.parameters.unknown is None and "unknown" not in self.model.settings.model_fields_set:
             # An unchanged application cannot send `unknown`. But a score of other text than was sent would be wrong.
             self.parameters.unknown = "error" if self.extras.scores_prompts else "skip"
@@ -102,7 +100,7 @@ class Completion(NamedTuple):
         with await self._start() as generation:
             await generation.finish()
         rendered = (
-            [choice.render(sample.sequence.text, final=True, streaming=False)]
+            [choice.render(sample.text, final=True, streaming=False)]
             for choice, sample in zip(self._choices(generation), generation.samples, strict=True)
         )
         return self._head(self.form.object, generation) | {"choices": LongList(rendered), "usage": _usage(generation)}
@@ -153,8 +151,8 @@ def _prompt_changes(generation: Generation) -> Json:
     if not replaced and not skipped:
         return {}
     merged = PromptChanges(
-        replaced=dict(islice(replaced.items(), MOST_REPORTED)),
-        skipped=skipped[:MOST_REPORTED],
+        replaced=dict(islice(replaced.items(), MAX_REPORTED)),
+        skipped=skipped[:MAX_REPORTED],
         outside_window=sum([each.outside_window for each in changes]),
     )
     return {"prompt_changes": merged}

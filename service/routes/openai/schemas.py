@@ -4,11 +4,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
-from letterpress.service.core.parameters import MOST_SAMPLES, Fields, List, MaxTokens, Text, WritingParameters, example
+from letterpress.service.core.parameters import MAX_SAMPLES, MaxTokens, SamplingParameters, example
 from letterpress.service.core.results import PromptChanges
+from letterpress.service.validation import Fields, List, Text
 
-MOST_MESSAGES, MOST_PARTS = 2048, 256
-MOST_TOP_LOGPROBS = 20
+MAX_MESSAGES, MAX_PARTS = 2048, 256
+MAX_TOP_LOGPROBS = 20
 
 
 def only(*neutral: Any) -> AfterValidator:
@@ -28,7 +29,7 @@ Empty = Annotated[Any, only("", [], {}), NEUTRAL]
 NoTool = Annotated[Any, only("none", "auto"), NEUTRAL]
 Inert = Annotated[Any, Field(description="Accepted with any value, since it cannot change the text.")]
 Tools = Annotated[Any, Field(description='Accepted where the choice among them is "none".')]
-TopLogprobs = Annotated[int | None, Field(ge=0, le=MOST_TOP_LOGPROBS)]
+TopLogprobs = Annotated[int | None, Field(ge=0, le=MAX_TOP_LOGPROBS)]
 
 
 class StreamOptions(Fields):
@@ -37,7 +38,7 @@ class StreamOptions(Fields):
     include_obfuscation: Inert = None
 
 
-class SharedOptions(WritingParameters):
+class SharedOptions(SamplingParameters):
     @model_validator(mode="before")
     @classmethod
     def _read_other_servers_spellings(cls, given: Any) -> Any:
@@ -63,8 +64,8 @@ class CompletionRequest(SharedOptions):
     prompt: (
         Text
         | List[int]
-        | Annotated[List[Text], Field(max_length=MOST_SAMPLES)]
-        | Annotated[List[List[int]], Field(max_length=MOST_SAMPLES)]
+        | Annotated[List[Text], Field(max_length=MAX_SAMPLES)]
+        | Annotated[List[List[int]], Field(max_length=MAX_SAMPLES)]
     ) = ""
     max_tokens: MaxTokens = 16
     echo: bool | None = None
@@ -98,7 +99,7 @@ class Message(Fields):
     """Only its role and its text reach the model. The rest is what the SDK's replies carry when they are sent back."""
 
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: Text | Annotated[List[Part], Field(max_length=MOST_PARTS)] | None = None
+    content: Text | Annotated[List[Part], Field(max_length=MAX_PARTS)] | None = None
     name: Inert = None
     id: Inert = None
     parsed: Inert = None
@@ -117,7 +118,7 @@ class Message(Fields):
 class ChatRequest(SharedOptions):
     model_config = example(model="shakespeare", messages=[{"role": "user", "content": "ROMEO:"}], max_tokens=45, seed=2)
 
-    messages: List[Message] = Field(min_length=1, max_length=MOST_MESSAGES)
+    messages: List[Message] = Field(min_length=1, max_length=MAX_MESSAGES)
     max_completion_tokens: MaxTokens | None = None
     logprobs: bool | None = None
     top_logprobs: TopLogprobs = None

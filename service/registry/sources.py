@@ -8,23 +8,29 @@ from typing import NamedTuple
 
 from letterpress.model.locating import folder_named
 from letterpress.model.storage.folder import CONFIG, WEIGHTS
+from letterpress.service.core.served import ServedModel
+
+Location = str | None | ServedModel  # a name as `open_model` takes it, or a model that is loaded already
 
 
 class Source(NamedTuple):
-    location: str | None  # as `open_model` takes it
+    location: Location
     stamp: tuple[object, ...] | None  # changes when the folder's files do; None if it is no folder
 
 
-def find_sources(given: Sequence[str], serving: Collection[str | None] = ()) -> list[Source]:
-    """A folder of model folders stands for each of them. One that is `serving` counts even if it is empty now."""
+def find_sources(given: Sequence[str | ServedModel], serving: Collection[Location] = ()) -> list[Source]:
+    """A folder of model folders stands for each of them. A folder that is `serving` counts even if it is empty now."""
     sources: list[Source] = []
     for name in given:
+        if not isinstance(name, str):
+            sources.append(Source(name, None))
+            continue
         inner = _model_folders_in(folder_named(name), serving)
         sources += [Source(location, _stamp(folder_named(location))) for location in inner or [name]]
     return sources or [Source(None, None)]
 
 
-def _model_folders_in(folder: Path, serving: Collection[str | None]) -> list[str]:
+def _model_folders_in(folder: Path, serving: Collection[Location]) -> list[str]:
     try:
         if not folder.is_dir() or _holds_a_model(folder):
             return []

@@ -1,4 +1,4 @@
-"""What a predictive keyboard asks: the next letter, and the word that is being typed."""
+"""/next-letter: one draw of a letter, with the probabilities of all that it could have been."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,19 +7,19 @@ import numpy as np
 
 from letterpress.model.sampling.distribution import token_mask
 from letterpress.model.sampling.sampler import Draw, draw_one
-from letterpress.model.window import Window
-from letterpress.service.core.parameters import CompleteWordParameters, NextLetterParameters
-from letterpress.service.core.prompts import Prompt, read_prompt
-from letterpress.service.core.results import Candidate, CompleteWordResult, NextLetterResult, Word
+from letterpress.service.core.complete_word import admit_search
+from letterpress.service.core.parameters import NextLetterParameters
+from letterpress.service.core.prompts import TOKEN_BYTES, Prompt, read_prompt
+from letterpress.service.core.results import Candidate, NextLetterResult
 from letterpress.service.core.sampling import allowed_indices, constraints_of, draw_settings, first_seed, token_sampling
 from letterpress.service.core.served import ServedModel
-from letterpress.service.core.typed_text import forms_of, listed
-from letterpress.service.engine.handle import Caller, JobHandle
-from letterpress.service.engine.sequence import TokenSequence, cost_of
+from letterpress.service.engine.callers import Caller
+from letterpress.service.engine.sequence import Sequence
 from letterpress.service.errors import InvalidRequest, Unsupported
 from letterpress.service.search.continuations import KeptLogits
-from letterpress.service.search.letters import MOST_FOLLOWED
-from letterpress.service.search.words import BATCH, LONGEST_WORD, typed_word
+from letterpress.service.search.letters import MAX_FOLLOWED
+
+BYTES_PER_CANDIDATE = 64  # in the reply
 
 
 def _candidates(letters: list[str], drawn: Draw) -> list[Candidate]:
@@ -37,8 +37,10 @@ async def next_letter(
     prompt, window = await read_prompt(model, caller, parameters.prompt, parameters), model.window(parameters)
     if letters := model.tokenizer.letters:
         sampling, kept = await token_sampling(model, caller, parameters), KeptLogits()
-        with _admit(model, caller, window, prompt, batch=1) as job:
-            await job.run([TokenSequence(window, prompt.context, observer=kept.observe)])
+        sequence = Sequence(model.backend, window, prompt.context, kept.observe)
+        memory = BYTES_PER_CANDIDATE * len(letters) + TOKEN_BYTES * len(prompt.context)
+        with model.admit(caller, sequence.remaining, len(prompt.context), memory, prompt.token_count) as request:
+            await request.run([sequence])
         logits = kept[0][0]
     else:
         letters, logits, mask = await _letters_from_subwords(model, caller, parameters, prompt)
@@ -46,7 +48,7 @@ async def next_letter(
 
     seed = first_seed(model, parameters)
     drawn = draw_one(logits, len(letters), sampling, seed, window.visible(prompt.context))
-    model.monitor.wrote(1)
+    model.stats.generated_tokens += 1
     return NextLetterResult(letters[drawn.token], list_candidates(letters, drawn), seed, model.name, prompt.changes)
 
 
@@ -60,8 +62,8 @@ async def _letters_from_subwords(
     constraints, window = constraints_of(parameters), model.window(parameters)
     table = await model.tables.find(caller, constraints) if constraints else None
     assert model.letter_search
-    with _admit(model, caller, window, prompt, batch=MOST_FOLLOWED) as job:
-        letters, logits = await model.letter_search.logits(job, window, prompt.context)
+    with admit_search(model, caller, window, prompt, batch=MAX_FOLLOWED) as request:
+        letters, logits = await model.letter_search.logits(request, window, prompt.context)
 
     def may_come(letter: str) -> bool:
         if letter:
@@ -75,21 +77,3 @@ async def _letters_from_subwords(
             field = "banned" if parameters.pattern is None else "pattern"
             raise InvalidRequest(f"{field} leaves none of the letters that the model finds possible here", field)
     return letters, logits, None if allowed is None else token_mask(len(letters), allowed)
-
-
-async def complete_word(model: ServedModel, caller: Caller, parameters: CompleteWordParameters) -> CompleteWordResult:
-    """The likeliest words that finish what is being typed, or that come next."""
-    model.check_sees_letters("complete-word")
-    prompt, window = await read_prompt(model, caller, parameters.prompt, parameters), model.window(parameters)
-    typed, banned = typed_word(prompt.text), forms_of(listed(parameters.banned))
-    with _admit(model, caller, window, prompt, batch=BATCH) as job:
-        best = await model.word_search.best(job, window, prompt.context, typed, parameters.count, banned)
-    return CompleteWordResult([Word(*word) for word in best], typed, model.name, prompt.changes)
-
-
-def _admit(model: ServedModel, caller: Caller, window: Window, prompt: Prompt, batch: int) -> JobHandle:
-    """For the prompt's last word, and then for steps of up to `batch` branches."""
-    length, scored = len(prompt.context), model.continuations.backed_up(prompt.context) + 1
-    caller.reserve(4 * max(batch, scored) * model.architecture.vocabulary_size, "raise the limit")
-    longest = length + LONGEST_WORD * (batch > 1)
-    return model.admit(caller, cost_of(window, length, min(scored, length)), longest, prompt.token_count)

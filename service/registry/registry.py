@@ -1,26 +1,24 @@
 """The models by name: loading them into one engine, choosing one, and reading their folders again."""
 
 import logging
-import math
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from letterpress.model.backends.startup import Launcher
 from letterpress.model.errors import LetterpressError
 from letterpress.model.hardware import resident_bytes, usable_cores
 from letterpress.model.locating import open_model
-from letterpress.service.core.memory import RequestMemory, plan_memory
 from letterpress.service.core.served import ServedModel
-from letterpress.service.core.settings import CoreSettings
-from letterpress.service.core.sources import Source, find_sources
-from letterpress.service.core.tables import TableCache
-from letterpress.service.engine.admission import Admission
+from letterpress.service.engine.admission import RequestMemory
 from letterpress.service.engine.engine import Engine
-from letterpress.service.engine.job import Monitor
-from letterpress.service.engine.kv_slots import KVMemory
+from letterpress.service.engine.stats import Stats
 from letterpress.service.errors import UnknownModel
+from letterpress.service.registry.memory_plan import plan_memory
+from letterpress.service.registry.sources import Location, Source, find_sources
+from letterpress.service.settings import ModelSettings
 
-MOST_LISTED = 100  # names in an error
+MAX_LISTED = 100  # names in an error
 log = logging.getLogger(__name__)
 
 
@@ -29,33 +27,30 @@ class Loaded(NamedTuple):
     model: ServedModel
 
 
-class Models:
-    def __init__(
-        self,
-        given: Sequence[str],
-        settings: CoreSettings,
-        admission: Admission | None = None,
-        monitor_for: Callable[[str], Monitor] = lambda name: Monitor(),
-    ) -> None:
-        """`given` holds model folders, folders of those, and the names of shipped and hub models."""
-        self._given, self._settings, self._monitor_for = given, settings, monitor_for
+class Registry:
+    def __init__(self, given: Sequence[str | ServedModel], settings: ModelSettings) -> None:
+        """`given` holds model folders, folders of those, and the names of shipped and hub models.
+
+        It may also hold models that another registry has loaded. Those stay on that registry's engine.
+        """
+        self._given, self._settings = given, settings
         self._threads = settings.threads or usable_cores()
-        self.engine = Engine(self._threads, admission or Admission(math.inf, math.inf), KVMemory(0))
-        self.request_memory = RequestMemory(0)
-        self.table_cache = TableCache(self.request_memory)
+        self._stats: dict[str, Stats] = defaultdict(Stats)  # by name, so that they outlast a reload
         self._loaded: list[Loaded] = []
         self._removed: set[str] = set()
+        self.engine = Engine(self._threads)
+        self.request_memory = RequestMemory()
         self.stale: set[str] = set()  # models whose folders could not be read again
         self.by_name: dict[str, ServedModel] = {}  # replaced whole, so that any thread may read it
         try:
             loaded: list[Loaded] = []
             with self._launcher() as launcher:
-                for source in find_sources(given):
+                for source in find_sources(self._given):
                     loaded.append(self._load(source, launcher, beside=loaded))
             self._overhead = resident_bytes() - _weight_bytes(loaded)
             self._serve(loaded)
         except BaseException:
-            self.engine.stop()
+            self.close()
             raise
 
     def pick(self, name: str | None) -> ServedModel:
@@ -69,11 +64,11 @@ class Models:
 
     def unknown(self) -> UnknownModel:
         names = list(self.by_name)
-        listed = ", ".join(names[:MOST_LISTED]) + (", ..." if len(names) > MOST_LISTED else "")
+        listed = ", ".join(names[:MAX_LISTED]) + (", ..." if len(names) > MAX_LISTED else "")
         return UnknownModel(f"there is no such model; this server has {listed}", "model")
 
     def reload(self) -> bool:
-        """Load and check what has changed, then swap. One call at a time.
+        """Load and check what has changed, then swap. Only one thread at a time may call this.
 
         A folder that fails keeps its old model, and the result is False.
         """
@@ -101,9 +96,6 @@ class Models:
 
     def close(self) -> None:
         self.engine.stop()
-        self.table_cache.threads.shutdown(wait=False)
-        for model in self.by_name.values():
-            self.engine.retire_model(model.queue)
         self._loaded, self.by_name = [], {}
 
     def _launcher(self) -> Launcher:
@@ -111,34 +103,34 @@ class Models:
         return Launcher(settings.backend, settings.device, settings.precision, self._threads, settings.cache_dir)
 
     def _load(self, source: Source, launcher: Launcher, beside: list[Loaded]) -> Loaded:
-        launcher.prepare()
-        model = open_model(source.location)
+        model = source.location if isinstance(source.location, ServedModel) else self._start(source.location, launcher)
         if twin := next((each for each in beside if each.model.name == model.name), None):
             raise LetterpressError(
                 f"{twin.source.location} and {source.location} are both named {model.name}; rename one of the folders"
             )
+        return Loaded(source, model)
+
+    def _start(self, name: str | None, launcher: Launcher) -> ServedModel:
+        launcher.prepare()
+        model = open_model(name)
         backend = launcher.start(model, self._settings.max_batch)
-        monitor = self._monitor_for(model.name)
-        return Loaded(source, ServedModel(model, backend, self.engine, self._settings, monitor, self.table_cache))
+        return ServedModel(model, backend, self.engine, self._settings, self._stats[model.name])
 
     def _serve(self, loaded: list[Loaded]) -> None:
         if not loaded:
             raise LetterpressError("no model would be left")
         backends = [each.model.backend for each in loaded]
         plan = plan_memory(self._settings, backends, self._overhead + _weight_bytes(loaded))
+        self.engine.kv_memory.limit, self.request_memory.limit = plan
         old, new = self.by_name, {each.model.name: each.model for each in loaded}
-        # Requests on a model that leaves must still find the slot that they were admitted for.
-        promised = [model.backend.kv_bytes(model.architecture.window) for model in old.values()]
-        kept = min(max(promised, default=0), self.engine.kv_memory.limit)
-        self.engine.kv_memory.limit, self.request_memory.limit = max(plan.kv_cache, kept), plan.requests
         self._removed |= old.keys() - new.keys()
         self._loaded, self.by_name = loaded, new
         for name, model in old.items():
             if new.get(name) is not model:
-                self.engine.retire_model(model.queue)
+                self.engine.retire(model.in_engine)
 
 
-def _is_gone(source: Source, before: dict[str | None, Loaded]) -> bool:
+def _is_gone(source: Source, before: dict[Location, Loaded]) -> bool:
     """A name that was no folder before either, such as the hub's, stays."""
     was_a_folder = source.location in before and before[source.location].source.stamp is not None
     return was_a_folder and source.stamp is None

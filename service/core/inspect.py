@@ -7,29 +7,29 @@ import numpy as np
 from letterpress.model.backends.base import Trace
 from letterpress.model.config import Architecture
 from letterpress.service.core.parameters import InspectParameters
-from letterpress.service.core.prompts import SHORTER, read_prompt
+from letterpress.service.core.prompts import read_prompt
 from letterpress.service.core.results import InspectResult
 from letterpress.service.core.served import ServedModel
-from letterpress.service.engine.handle import Caller
-from letterpress.service.engine.sequence import TokenSequence
+from letterpress.service.engine.callers import Caller
+from letterpress.service.engine.sequence import Sequence
 from letterpress.service.errors import InvalidRequest
 
-MOST_SHARES = 2_500_000  # of attention, in one result
+MAX_SHARES = 2_500_000  # of attention, in one result
 
 
-def most_inspected(shape: Architecture) -> int:
-    return min(shape.window, math.isqrt(MOST_SHARES // (shape.blocks * shape.heads)))
+def max_inspected(shape: Architecture) -> int:
+    return min(shape.window, math.isqrt(MAX_SHARES // (shape.blocks * shape.heads)))
 
 
 async def inspect(model: ServedModel, caller: Caller, parameters: InspectParameters) -> InspectResult:
     """Where each head looks, and how each position's vector grows through the blocks."""
     prompt, window = await read_prompt(model, caller, parameters.prompt, parameters), model.window(parameters)
     shape, seen = model.architecture, window.visible(prompt.context)
-    if (count := len(seen)) > (limit := most_inspected(shape)):
+    if (count := len(seen)) > (limit := max_inspected(shape)):
         raise InvalidRequest(f"prompt: it has {count:,} tokens, and /inspect takes at most {limit}", "prompt")
     attention_shape = (shape.blocks, shape.heads, count, count)
-    caller.reserve(4 * math.prod(attention_shape), SHORTER)
-    with model.admit(caller, count, count, prompt.token_count) as job:
-        trace = Trace(np.zeros(attention_shape, np.float32), np.zeros((shape.blocks + 1, count), np.float32))
-        await job.run([TokenSequence(window, seen, scored=count, trace=trace)])
+    trace = Trace(np.zeros(attention_shape, np.float32), np.zeros((shape.blocks + 1, count), np.float32))
+    sequence = Sequence(model.backend, window, seen, scored=count, trace=trace)
+    with model.admit(caller, sequence.remaining, count, trace.attention.nbytes, prompt.token_count) as request:
+        await request.run([sequence])
     return InspectResult(model.tokenizer.texts(seen), trace.attention, trace.lengths, model.name, prompt.changes)
