@@ -30,7 +30,8 @@ def export(
 
     `model(tokens)` gives logits or log-probabilities, for every position or only the last. They may be a tensor, the
     first of a tuple, or the `logits` of a dict or an object. A folder is always in float32.
-    `vocabulary` is a string, a list, a `stoi` or `itos` dict, or a `tokenizers.Tokenizer`.
+    `vocabulary` is a string, a list, a `stoi` or `itos` dict, or a tokenizer: a `tokenizers.Tokenizer`, a
+    `tiktoken.Encoding`, a `SentencePieceProcessor`, or one of transformers'.
     `window` is the most tokens that your loop gives the model, if the model itself does not show that.
     `lines` says that token 0 starts and ends each sample, as in makemore. `force` replaces a model in `folder`.
     """

@@ -57,7 +57,7 @@ def convert_module(
     live = LiveModel(unwrapped(module))
     with evaluating(live.module), _full_precision(device_of(module)):
         is_ready = isinstance(vocabulary, Tokenizer)
-        tokenizer = vocabulary if is_ready else tokenizer_for(vocabulary, live.logits_width, lines)
+        tokenizer = vocabulary if is_ready else tokenizer_for(vocabulary, live.logits_width, lines, live.module)
         try:
             return _convert(live, tokenizer, Texts(tokenizer, skip_pad_tokens), window, sampler)
         except DoesNotFit:

@@ -1,27 +1,33 @@
 """The vocabularies that a model may have been trained with."""
 
 import contextlib
-import json
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from letterpress.model.errors import LetterpressError
-from letterpress.model.importing.hugging_face.convert import MOST_PADDING
+from letterpress.model.errors import DoesNotFit, LetterpressError
+from letterpress.model.importing.foreign_tokenizers.converting import (
+    as_custom,
+    convert,
+    from_tokenizer_json,
+    is_sentencepiece,
+)
 from letterpress.model.importing.hugging_face.files import FolderFiles
 from letterpress.model.importing.hugging_face.tokenizer import read_tokenizer
 from letterpress.model.importing.reading.checkpoint import Records
 from letterpress.model.importing.reading.tokens import NO_TOKEN, Tokens, read_vocabulary, recorded_tokens, tokens_of
 from letterpress.model.tokenizers.base import Tokenizer
+from letterpress.model.tokenizers.custom.codec import Codec, functions_of
 from letterpress.model.tokenizers.letters import LetterTokenizer, are_letters
-from letterpress.model.tokenizers.subwords import END_OF_TEXT, load_library, wrapping_tokens
 from letterpress.model.tokenizers.words import from_definition, word_definition
 from letterpress.model.training.corpus import lines_of, read_text
 
 VOCABULARY_ADVICE = "give --corpus with the very text that it was trained on, or --vocab with its meta.pkl"
+LINES_NEED_LETTERS = "lines=True needs a vocabulary of letters, with no newline but at id 0"
 FILES_BESIDE = ("meta.pkl", "tokenizer.json", "vocab.json", "vocab.pkl", "stoi.json", "itos.json")
 ROUND_SIZE = 64
+MAX_PADDING = 1024  # rows of the token table beyond a tokenizer.json's; more would mean another model's file
 GPT2, GPT2_SIZES = "openai-community/gpt2", (50257, 50304)  # nanoGPT pads the table to a round size
 
 
@@ -56,33 +62,59 @@ def readings(size: int, records: Records, corpus: list[Path], vocab: Path | None
     return list(distinct.values())
 
 
-def tokenizer_for(vocabulary: Any, size: int, lines: bool | None) -> Tokenizer:
-    """For what `export` is given, and a model with `size` logits."""
-    library = getattr(vocabulary, "backend_tokenizer", vocabulary)  # transformers' tokenizers wrap one
-    tokens = json.loads(library.to_str()) if hasattr(library, "to_str") else tokens_of(vocabulary)
+def tokenizer_for(vocabulary: Any, size: int, lines: bool | None, model: Any = None) -> Tokenizer:
+    """A tokenizer that a folder can keep, for what `export` is given and a `model` with `size` logits."""
+    if converted := convert(vocabulary, size, model):
+        if lines:
+            raise LetterpressError(LINES_NEED_LETTERS)
+        return converted
+    tokens = tokens_of(vocabulary)
+    if tokens is None and functions_of(vocabulary):
+        raise DoesNotFit("the vocabulary is code, with its own encode and decode, and a folder holds no code")
     if tokens is None:
         raise LetterpressError(
-            "the vocabulary must be a string, a list of strings, a stoi or itos dict with no id missing, "
-            "or a tokenizers.Tokenizer"
+            "the vocabulary must be a string, a list of strings, a stoi or itos dict with no id missing, or a "
+            "tokenizer of tokenizers, transformers, tiktoken or SentencePiece. "
+            "letterpress.load also takes any object with encode and decode"
         )
     if lines is None:
-        lines = isinstance(tokens, list) and tokens[0] == NO_TOKEN
+        lines = tokens[0] == NO_TOKEN
     for tokenizer in _fitting(tokens, size, "the vocabulary"):
         if tokenizer.reads_lines == lines:
             return tokenizer
     if lines:
-        raise LetterpressError("lines=True needs a vocabulary of letters, with no newline but at id 0")
+        raise LetterpressError(LINES_NEED_LETTERS)
     raise LetterpressError(
         f"the vocabulary has {size - 1:,} tokens, but the model has {size:,}; "
         "if id 0 starts and ends each sample, as in makemore, give lines=True"
     )
 
 
+def live_tokenizer(vocabulary: Any, size: int, lines: bool | None = None, model: Any = None) -> Tokenizer:
+    """A tokenizer for what `load` is given. Where a folder could keep none, it calls the vocabulary's own code."""
+    functions = functions_of(vocabulary)
+    if functions is None:
+        return tokenizer_for(vocabulary, size, lines, model)
+    with contextlib.suppress(DoesNotFit):
+        converted = convert(vocabulary, size, model)
+        # Between two splits that are equally likely, SentencePiece chooses by a rounding that only it can repeat.
+        if converted and not is_sentencepiece(vocabulary) and not lines:
+            return converted
+    custom = as_custom(vocabulary, Codec(*functions, size), model)
+    letters = custom.letters or []
+    if lines is None:  # as in a stoi whose ids begin at 1
+        lines = bool(letters) and custom.undecodable == {0} and "\n" not in letters
+    if lines and not letters:
+        raise LetterpressError(LINES_NEED_LETTERS)
+    return tokenizer_for([NO_TOKEN, *letters[1:]], size, lines) if lines else custom
+
+
 def _fitting(tokens: Tokens, size: int, source: str) -> list[Tokenizer]:
     """The tokenizers that these tokens may stand for, in a table of `size` rows. Running text comes before lines."""
+    found: list[Tokenizer]
     if isinstance(tokens, dict):
-        tokenizer = _from_definition(tokens)
-        count, found = len(tokenizer.pieces), [tokenizer] if 0 <= size - len(tokenizer.pieces) < MOST_PADDING else []
+        tokenizer = from_tokenizer_json(tokens)
+        count, found = len(tokenizer.pieces), [tokenizer] if 0 <= size - len(tokenizer.pieces) < MAX_PADDING else []
     else:
         if len(set(tokens)) < len(tokens):
             raise LetterpressError(f"{source} holds a token twice; give each token once, in the order of their ids")
@@ -101,13 +133,6 @@ def _from_list(tokens: list[str], size: int) -> Iterator[Tokenizer]:
     letters = tokens[1:] if len(tokens) == size else tokens
     if len(letters) == size - 1 and are_letters(letters) and "\n" not in letters:
         yield LetterTokenizer.of_lines(["\n", *letters])
-
-
-def _from_definition(definition: dict[str, Any]) -> Tokenizer:
-    library = load_library(definition)
-    start, end = wrapping_tokens(library)
-    end = library.token_to_id(END_OF_TEXT) if end is None else end
-    return from_definition(json.loads(library.to_str()), start, [] if end is None else [end])
 
 
 def _gpt2_tokenizer(size: int) -> Tokenizer:

@@ -166,6 +166,8 @@ def _is_ours(folder: Path, name: str) -> bool:
 
 def write_model(model: Model, folder: Path, replace: bool = False) -> None:
     """At whatever moment the process dies, the folder holds the model that it had or this one."""
+    if not model.tokenizer.can_be_stored:
+        raise LetterpressError("the model's vocabulary is code, and a folder holds no code")
     config = {
         # The oldest format that holds the model, so that earlier releases read all that they can run.
         "format_version": 2 if model.architecture.qk_norm == "none" else 3,

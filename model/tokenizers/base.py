@@ -3,15 +3,19 @@
 import codecs
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
 from letterpress.model.errors import LetterpressError
+from letterpress.model.tokenizers.chat import ChatTemplate
 from letterpress.model.tokenizers.spelling import Spelling
 
 SPECIAL_NAME = re.compile(r"<[^\s<>]+>|\[[^\s\[\]]+\]")  # <unk>, <|endoftext|>, [PAD]
 UNKNOWN_NAME = re.compile(r"[<\[|]+(unk|unknown|oov)[>\]|]+", re.IGNORECASE)
+
+# Takes a sample's new tokens, and whether they are its last. Gives the UTF-8 that each adds to the sample's text.
+PieceReader = Callable[[Sequence[int], bool], list[bytes]]
 
 
 def letters_begun(piece: bytes) -> int:
@@ -27,6 +31,9 @@ class Tokenizer(ABC):
     start: int | None = None  # put before every text
     ends: tuple[int, ...] = ()  # each ends a sample, and is never part of its text
     special: frozenset[int] = frozenset()  # tokens such as <unk>, whose piece is a name and not text
+    chat_template: ChatTemplate | None = None
+    can_be_stored = True  # in a model folder
+    can_be_cut = True  # whether a long text may be encoded in parts
 
     @property
     def end(self) -> int | None:
@@ -40,7 +47,7 @@ class Tokenizer(ABC):
 
     @property
     def has_chat_template(self) -> bool:
-        return False
+        return self.chat_template is not None
 
     @cached_property
     def puts_a_space_first(self) -> bool:
@@ -61,11 +68,16 @@ class Tokenizer(ABC):
 
     def chat(self, messages: list[dict[str, str]]) -> list[int] | None:
         """What the model reads before its next turn, with its start token if it has one. None without a template."""
-        return None
+        return None if self.chat_template is None else self.encode(self.chat_template.render(messages))
 
     def decode(self, tokens: Sequence[int]) -> str:
         """The text that these tokens add to a prompt."""
         return self.utf8(tokens).decode(errors="replace")
+
+    def piece_reader(self, context: Sequence[int]) -> PieceReader:
+        """The reader of one sample, which follows this context. An end token adds no text of its own."""
+        pieces, ends = self.pieces, self.ends
+        return lambda tokens, is_last: [b"" if token in ends else pieces[token] for token in tokens]
 
     def texts(self, tokens: Sequence[int]) -> list[str]:
         """Each token's text. A character that is split belongs to the token that completes it."""

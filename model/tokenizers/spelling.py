@@ -78,6 +78,18 @@ class Alphabet:
         return letter if letter in self._names else next(filter(self._can_read, _forms(letter)), None)
 
 
+def without_unknown_words(text: str, spans: list[tuple[int, int]], skip_unknown: bool) -> Spelling:
+    """Leave out the words that begin and end at these places, or name them in an error."""
+    first_places: dict[str, int] = {}
+    for begin, end in spans:
+        first_places.setdefault(text[begin:end], begin)
+    if spans and not skip_unknown:
+        raise UnknownLetters(first_places)
+    cuts = [0, *(place for span in spans for place in span), len(text)]
+    kept = "".join(text[begin:end] for begin, end in zip(cuts[::2], cuts[1::2], strict=True))
+    return Spelling(kept, skipped=list(first_places))
+
+
 def _forms(letter: str) -> Iterator[str]:
     """The spellings of one typed letter, nearest first."""
     yield letter

@@ -100,7 +100,7 @@ class SubwordTokenizer(Tokenizer):
     ) -> None:
         """`definition` is the content of a tokenizer.json."""
         self._library = load_library(definition)
-        self.start, self.ends, self._chat_template = start, tuple(ends), chat_template
+        self.start, self.ends, self.chat_template = start, tuple(ends), chat_template
         self.pieces = pieces_of(self._library, definition)
         self.special = frozenset(
             token for token, added in self._library.get_added_tokens_decoder().items() if added.special
@@ -123,18 +123,11 @@ class SubwordTokenizer(Tokenizer):
         except Exception as error:
             raise LetterpressError(f"the model's tokenizer cannot read the text: {error}") from error
 
-    @property
-    def has_chat_template(self) -> bool:
-        return self._chat_template is not None
-
-    def chat(self, messages: list[dict[str, str]]) -> list[int] | None:
-        return None if self._chat_template is None else self.encode(self._chat_template.render(messages))
-
     def to_json(self) -> dict[str, Any]:
         return {
             "start_token": self.start,
             "end_token": self.end,
             "other_end_tokens": list(self.ends[1:]),
-            "chat_template": self._chat_template and dataclasses.asdict(self._chat_template),
+            "chat_template": self.chat_template and dataclasses.asdict(self.chat_template),
             "subwords": json.loads(self._library.to_str()),
         }

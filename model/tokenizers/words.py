@@ -10,7 +10,7 @@ from typing import Any
 from letterpress.model.errors import LetterpressError
 from letterpress.model.tokenizers.base import SPECIAL_NAME, UNKNOWN_NAME
 from letterpress.model.tokenizers.chat import ChatTemplate
-from letterpress.model.tokenizers.spelling import Spelling, UnknownLetters
+from letterpress.model.tokenizers.spelling import Spelling, without_unknown_words
 from letterpress.model.tokenizers.subwords import SubwordTokenizer, load_library
 
 SUBWORD_MARK = re.compile(r"^ $|\s\S|\S\s|^[Ġ▁]|^##\w|</w>$")
@@ -26,14 +26,7 @@ class WordTokenizer(SubwordTokenizer):
         if self._unknown is not None:
             name = self._library.id_to_token(self._unknown)
             return Spelling(text, {text[begin:end]: name for begin, end in unknown})
-        if unknown and not skip_unknown:
-            first_places: dict[str, int] = {}
-            for begin, end in unknown:
-                first_places.setdefault(text[begin:end], begin)
-            raise UnknownLetters(first_places)
-        cuts = [0, *(place for span in unknown for place in span), len(text)]
-        kept = "".join(text[begin:end] for begin, end in zip(cuts[::2], cuts[1::2], strict=True))
-        return Spelling(kept, skipped=list(dict.fromkeys(text[begin:end] for begin, end in unknown)))
+        return without_unknown_words(text, unknown, skip_unknown)
 
     def _unknown_words(self, text: str) -> list[tuple[int, int]]:
         """Where each begins and ends."""

@@ -73,7 +73,7 @@ for line in sys.stdin:
         model = open_model(line.strip())
         print(model.name, model.fingerprint, model.tokenizer.has_chat_template, "torch" in sys.modules, flush=True)
     except LetterpressError as error:
-        print(error, flush=True)
+        print(*str(error).splitlines(), flush=True)
 """
 
 
@@ -117,6 +117,7 @@ def running_hub(tmp_path_factory):
     with Hub(tmp_path_factory.mktemp("home")) as hub, hub.user:
         threading.Thread(target=hub.serve_forever, daemon=True).start()
         yield hub
+        hub.user.kill()
         hub.shutdown()
 
 

@@ -18,7 +18,6 @@ from letterpress.model.storage.model import Defaults, Model
 from letterpress.model.storage.tensors import LazyTensors
 from letterpress.model.window import largest_stride
 
-MOST_PADDING = 1024  # rows of the token table beyond the tokenizer's
 CONSTANTS = re.compile(r"\.(attn\.bias|attn\.masked_bias|inv_freq)$")  # old checkpoints keep what the config implies
 
 

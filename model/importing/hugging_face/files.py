@@ -8,6 +8,7 @@ from typing import Any
 from letterpress.model.errors import LetterpressError
 from letterpress.model.importing.reading.checkpoint import read_checkpoint
 from letterpress.model.importing.reading.files import read_json
+from letterpress.model.storage.folder import name_of
 from letterpress.model.storage.tensors import LazyTensors
 
 # In order of preference. An index names the shards that the weights are split into.
@@ -30,7 +31,7 @@ def main_weight_file(names: Collection[str]) -> str:
 class FolderFiles:
     def __init__(self, folder: Path, name: str | None = None) -> None:
         """`name` is the model's, if it is not the folder's."""
-        self.folder, self.name = folder, name or folder.resolve().name
+        self.folder, self.name = folder, name or name_of(folder)
 
     def find(self, file: str) -> Path | None:
         """The file's path, or None if the model has no such file."""

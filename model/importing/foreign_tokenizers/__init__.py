@@ -1,0 +1,1 @@
+"""Tokenizers of other libraries, converted to the tokenizer.json that a model folder keeps."""
