@@ -3,7 +3,9 @@
 import pytest
 from playwright.sync_api import expect
 
+import letterpress
 from tests.harness import serving, wait_until
+from tests.service.hosts import HOSTS, hosting, mounted
 
 pytestmark = pytest.mark.browser
 
@@ -87,3 +89,14 @@ def test_a_service_that_comes_back_with_another_model(user, proxy, names):
     expect(user.page.locator("#gaze")).to_be_visible()
     expect(user.status).to_contain_text("by shakespeare")
     expect(user.button("Replay")).to_be_disabled()
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_the_page_works_when_the_app_is_mounted_in_another(user, client, host):
+    with hosting(mounted(letterpress.create_app(device="cpu")), host, "/lm") as theirs:
+        user.open(theirs.url, "my good lo")
+        expect(user.words.first).to_contain_text("lord")
+        user.set("Seed", "2")
+        user.write()
+        assert client.generate(prompt="my good lo", seed=2, max_tokens=20)["text"] in user.shown()
+        user.page.goto("about:blank")

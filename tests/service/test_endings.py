@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 import threading
 
 import pytest
@@ -79,3 +80,15 @@ def test_sigterm_finishes_accepted_work_then_ends_streams_with_an_error(tmp_path
     entries = [json.loads(line) for line in log.read_text().splitlines()]
     assert [entry["status"] for entry in entries if entry.get("request_id") == "abc-1"] == [200]
     assert "secret" not in log.read_text()
+
+
+def test_a_sighup_during_the_first_imports_does_not_end_the_server(tmp_path):
+    script = """
+import os, signal, sys
+from letterpress.service.cli import main
+sys.addaudithook(lambda event, names: event == "import" and names[0] in ("typer", "fastapi", "numba")
+                 and os.kill(os.getpid(), signal.SIGHUP))
+main()
+"""
+    with serving_process(tmp_path / "log", "--device", "cpu", command=(sys.executable, "-c", script)) as client:
+        assert client.get("/ready").is_success

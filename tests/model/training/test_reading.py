@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from letterpress.model.errors import LetterpressError
 from letterpress.model.training.corpus import lines_of
 from letterpress.model.training.reading import read_corpus
-from letterpress.service import cli
+from letterpress.service.cli import commands
 from tests.harness import letterpress
 from tests.model.training.runs import RHYME, TINY, train
 
@@ -232,5 +232,5 @@ def test_a_gutenberg_book_is_trained_and_evaluated_without_its_terms():
 
 def test_a_terminal_that_has_only_ascii_does_not_end_the_run():
     command = ["train", "rhyme.txt", "--out", "out", "--steps", "2", "--window", "16", *TINY]
-    result = CliRunner(charset="ascii").invoke(cli.app, command, catch_exceptions=False)
+    result = CliRunner(charset="ascii").invoke(commands.app, command, catch_exceptions=False)
     assert "\\u04" in result.stdout and "Kept step 2" in result.stdout
