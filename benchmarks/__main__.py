@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from benchmarks import family, int8_loss, latency, letter_loss, load_tests, pressure, report, training, words
+from benchmarks import family, floor, int8_loss, latency, letter_loss, load_tests, pressure, report, training, words
 from benchmarks.comparison import compare
 from benchmarks.workloads import PAGE_FILE, SUITES, Suite
 from letterpress.model.errors import LetterpressError
@@ -13,6 +13,7 @@ from letterpress.model.hardware import prepare
 
 FIGURES = {
     "latency": latency.figures,
+    "floor": floor.figures,
     "overload": load_tests.overload,
     "training": training.figures,
     "soak": load_tests.soak,
@@ -30,6 +31,7 @@ def main() -> None:
     parser.add_argument("suites", nargs="*", default=["main"], help=f"{', '.join(known)}; by default main")
     parser.add_argument("--seconds", type=int, default=3, help="for each figure; beside peers, in turns of one")
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
+    parser.add_argument("--beside", type=Path, metavar="CHECKOUT", help="also time another checkout of Letterpress")
     parser.add_argument("--only", default="", metavar="WORDS", help="the workloads whose names hold these words")
     parser.add_argument("--chart", type=Path, help="draw the main suite into this PNG")
     parser.add_argument("--text", type=Path, default=PAGE_FILE, help="whose loss the int8 suite measures")
@@ -56,8 +58,8 @@ def _run_comparison(suite: Suite, arguments: argparse.Namespace, chart: Path | N
         raise SystemExit(f"no workload's name holds {arguments.only!r}")
     suite = suite._replace(workloads=workloads, peers=() if arguments.alone else suite.peers)
     with tempfile.TemporaryDirectory() as scratch:
-        rows = list(compare(suite, arguments.seconds, Path(scratch)))
-    print(report.headline(rows), report.others(rows), sep="\n\n", flush=True)
+        rows = list(compare(suite, arguments.seconds, Path(scratch), arguments.beside))
+    print(report.headline(rows), report.others(rows), report.changes(rows), sep="\n\n", flush=True)
     if chart:
         report.chart(rows, chart)
 

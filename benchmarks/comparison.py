@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.contenders.checkout import CheckoutAPI, environment_for
 from benchmarks.contenders.ctranslate import CTranslate2
 from benchmarks.contenders.in_torch import CompiledLoop, PlainLoop, Transformers
 from benchmarks.contenders.letterpress import OverHTTP, PythonAPI
@@ -18,11 +19,13 @@ from benchmarks.workloads import Measurement, Suite, Workload, prepare_model
 from letterpress.model.storage.model import Model
 
 SECONDS_A_ROUND = 1
+BESIDE = ", other checkout"
 SETTLING = 0.25  # seconds, for a contender's threads to stop spinning
 PEERS = {kind.name: kind for kind in (LlamaServer, CTranslate2, PlainLoop, Transformers, CompiledLoop)}
 
 
-def compare(suite: Suite, rounds: int, scratch: Path) -> Iterator[Comparison]:
+def compare(suite: Suite, rounds: int, scratch: Path, beside: Path | None = None) -> Iterator[Comparison]:
+    """`beside` is another checkout of Letterpress, which is then timed in each way that this one is."""
     precisions = ("float32", "int8") if suite.device == "cpu" else ("float32",)
     for name, workloads in itertools.groupby(suite.workloads, lambda workload: workload.model):
         model, served_as = prepare_model(name, scratch)
@@ -32,13 +35,27 @@ def compare(suite: Suite, rounds: int, scratch: Path) -> Iterator[Comparison]:
                 for kind in ((OverHTTP, PythonAPI) if suite.python_api else (OverHTTP,))
                 for precision in precisions
             ]
+            earlier = list(_from_checkout(beside, suite, model, served_as, precisions, cleanup)) if beside else []
             peers = list(_installed_peers(suite, model, scratch))
             _check_agreement(name, ours[0], peers, model.tokenizer.encode("The sun is warm and the sk"))
             for workload in workloads:
                 rivals = [] if "stride" in workload.options else peers  # no peer has a stride
-                results = _measure([*ours, *rivals], workload, rounds)
+                results = _measure([*ours, *earlier, *rivals], workload, rounds)
                 own = {contender.name: results.pop(contender.name) for contender in ours}
-                yield Comparison(workload, ours=own, peers=results)
+                before = {each.name.removesuffix(BESIDE): results.pop(each.name) for each in earlier}
+                yield Comparison(workload, ours=own, peers=results, beside=before)
+
+
+def _from_checkout(
+    checkout: Path, suite: Suite, model: Model, name: str, precisions: tuple[str, ...], cleanup: contextlib.ExitStack
+) -> Iterator:
+    for precision in precisions:
+        contenders = [OverHTTP(model, name, suite.device, precision, cleanup, environment_for(checkout))]
+        if suite.python_api:
+            contenders.append(CheckoutAPI(checkout, name, suite.device, precision, cleanup))
+        for contender in contenders:
+            contender.name += BESIDE
+            yield contender
 
 
 def _installed_peers(suite: Suite, model: Model, scratch: Path) -> Iterator:

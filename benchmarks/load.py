@@ -43,13 +43,12 @@ class Running(NamedTuple):
 
 
 @contextlib.contextmanager
-def server(command: list[str], ready_route: str) -> Iterator[Running]:
+def server(command: list[str], ready_route: str, environment: dict[str, str] | None = None) -> Iterator[Running]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
-    environment = {
-        name: value for name, value in os.environ.items() if not name.startswith(("OPENBLAS", "LETTERPRESS"))
-    }
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("OPENBLAS", "LETTERPRESS"))}
+    environment = inherited | (environment or {})
     with tempfile.TemporaryFile() as log, httpx.Client(timeout=120) as client:
         began = time.perf_counter()
         process = subprocess.Popen([*command, "--port", str(port)], stdout=log, stderr=log, env=environment)

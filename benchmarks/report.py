@@ -15,6 +15,7 @@ class Comparison(NamedTuple):
     workload: Workload
     ours: dict[str, Measurement]
     peers: dict[str, Measurement]
+    beside: dict[str, Measurement] = {}  # another checkout's, under the same names as ours
 
     @property
     def best_peer(self) -> str:
@@ -55,6 +56,15 @@ def others(rows: list[Comparison]) -> str:
         for row, each in zip(rows, results, strict=True)
     ]
     return table(["Workload", *names], lines) if names else ""
+
+
+def changes(rows: list[Comparison]) -> str:
+    """Each of our rates over the other checkout's."""
+    names = list(rows[0].beside)
+    lines = [
+        [row.workload.name, *(f"{row.ours[name].rate / row.beside[name].rate:.2f}" for name in names)] for row in rows
+    ]
+    return table(["Over the other checkout", *names], lines) if names else ""
 
 
 def table(header: list[str], lines: list[list[str]]) -> str:

@@ -16,8 +16,8 @@ from letterpress.model.storage.model import Model
 COMPLETION_TOKENS = '"completion_tokens":(%d+)'
 
 
-def serving(*options: str):
-    return server([str(Path(sys.executable).with_name("letterpress")), "serve", *options], "/ready")
+def serving(*options: str, environment: dict[str, str] | None = None):
+    return server([str(Path(sys.executable).with_name("letterpress")), "serve", *options], "/ready", environment)
 
 
 def fields_of(workload: Workload, model: Model) -> dict:
@@ -28,9 +28,18 @@ def fields_of(workload: Workload, model: Model) -> dict:
 
 
 class OverHTTP:
-    def __init__(self, model: Model, name: str, device: str, precision: str, cleanup: contextlib.ExitStack) -> None:
+    def __init__(
+        self,
+        model: Model,
+        name: str,
+        device: str,
+        precision: str,
+        cleanup: contextlib.ExitStack,
+        environment: dict[str, str] | None = None,
+    ) -> None:
         self.name, self._model = precision, model
-        self._running = cleanup.enter_context(serving("--model", name, "--device", device, "--precision", precision))
+        options = "--model", name, "--device", device, "--precision", precision
+        self._running = cleanup.enter_context(serving(*options, environment=environment))
 
     def likeliest(self, tokens: list[int]) -> dict[int, float]:
         """The probabilities of the five likeliest next tokens, which each peer must match."""
