@@ -75,9 +75,13 @@ class Tokenizer(ABC):
         return self.utf8(tokens).decode(errors="replace")
 
     def piece_reader(self, context: Sequence[int]) -> PieceReader:
-        """The reader of one sample, which follows this context. An end token adds no text of its own."""
+        """The reader of one sample, which follows this context."""
+        return self.plain_pieces
+
+    def plain_pieces(self, tokens: Sequence[int], is_last: bool) -> list[bytes]:
+        """The reader that takes each token's piece as it is. An end token adds no text."""
         pieces, ends = self.pieces, self.ends
-        return lambda tokens, is_last: [b"" if token in ends else pieces[token] for token in tokens]
+        return [b"" if token in ends else pieces[token] for token in tokens]
 
     def texts(self, tokens: Sequence[int]) -> list[str]:
         """Each token's text. A character that is split belongs to the token that completes it."""

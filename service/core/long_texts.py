@@ -11,6 +11,7 @@ PIECE = 4096  # characters, or token ids
 OVERLAP = 32  # characters
 BYTES_TO_ENCODE = 200  # that the tokenizers library takes for each byte of a text, while it works
 WORD_END = re.compile(r"(?<=\w)\W")
+SPACE_AFTER_WORD = re.compile(r"(?<=\S)\s")  # a whole-word token may hold marks, as "isn't" does
 MAX_TRIES = 16
 
 
@@ -18,7 +19,8 @@ def pieces(text: str, tokenizer: Tokenizer) -> Iterator[tuple[int, int]]:
     """Yield each piece's start and end. A piece of subwords is longer than usual if it has no place to be cut."""
     start = 0
     while start < len(text):
-        end = _next_cut(text, start + PIECE, tokenizer) if start + PIECE < len(text) else len(text)
+        is_cut = tokenizer.can_be_cut and start + PIECE < len(text)
+        end = _next_cut(text, start + PIECE, tokenizer) if is_cut else len(text)
         yield start, end
         start = end
 
@@ -27,7 +29,7 @@ def encode_after(before: str, text: str, tokenizer: Tokenizer) -> list[int]:
     """The tokens that `text` adds. Some tokenizers treat a text's start specially, so it is given some context."""
     if not before:
         return tokenizer.encode(text)
-    overlap = before[-OVERLAP:]
+    overlap = tokenizer.spell(before[-OVERLAP:], skip_unknown=True).text  # it may begin with half a word
     return tokenizer.encode(overlap + text)[len(tokenizer.encode(overlap)) :]
 
 
@@ -35,7 +37,8 @@ def _next_cut(text: str, at: int, tokenizer: Tokenizer) -> int:
     if tokenizer.unit == "letter":
         nearby = range(at, min(at + MOST_MARKS + 1, len(text)))
         return next((cut for cut in nearby if not continues_a_letter(text[cut])), at)
-    cuts = (match.start() for match in islice(WORD_END.finditer(text, at), MAX_TRIES))
+    word_end = SPACE_AFTER_WORD if tokenizer.unit == "word" else WORD_END
+    cuts = (match.start() for match in islice(word_end.finditer(text, at), MAX_TRIES))
     return next((cut for cut in cuts if _is_between_tokens(text, cut, tokenizer)), len(text))
 
 

@@ -50,7 +50,10 @@ class SampleSequence(Sequence):
     def __init__(self, model: ServedModel, spec: SampleSpec, seed: int) -> None:
         self.prompt, self.seed, self.max_tokens = spec.prompt, seed, spec.max_tokens
         self.sampler = Sampler(spec.sampling, seed, spec.max_tokens, context=spec.window.visible(spec.context))
-        self.output = Output(model.tokenizer, spec.stops, spec.sampling.min_tokens, spec.healed)
+        # Constraints hold for the tokens' pieces, so no decoder may tidy a text that has them.
+        tokenizer = model.tokenizer
+        read_pieces = tokenizer.plain_pieces if spec.sampling.table else tokenizer.piece_reader(spec.context)
+        self.output = Output(read_pieces, spec.stops, spec.sampling.min_tokens, spec.healed)
         self.logprobs = None
         if spec.top_logprobs is not None:
             entries = np.empty(spec.max_tokens, entry_type(spec.top_logprobs))

@@ -3,31 +3,31 @@
 import codecs
 from collections.abc import Sequence
 
-from letterpress.model.tokenizers.base import Tokenizer
+from letterpress.model.tokenizers.base import PieceReader
 
 
 class Output:
     """Works on UTF-8 bytes, so that stop strings match across tokens. The result does not depend on
     how the tokens are grouped: the stop string that ends first wins, and of those the longest."""
 
-    def __init__(self, tokenizer: Tokenizer, stops: Sequence[bytes], min_tokens: int = 0, healed: int = 0) -> None:
+    def __init__(self, read_pieces: PieceReader, stops: Sequence[bytes], min_tokens: int = 0, healed: int = 0) -> None:
         """No stop string begins in the first `min_tokens`. The first `healed` bytes are the prompt's own."""
-        self._tokenizer, self.stops = tokenizer, stops
+        self._read_pieces, self.stops = read_pieces, stops
         self._protected_tokens, self._healed = min_tokens, healed
         self._search_from = 0  # in the pending bytes
         self._held_back = max(map(len, stops), default=1) - 1  # so many bytes may yet begin a stop string
         self._pending = b""
         self.stopped = False
 
-    def add(self, tokens: list[int], ended: bool) -> int:
+    def add(self, tokens: list[int], ended: bool, is_last: bool) -> int:
         """Take new tokens, and return how many of them count. Those past a stop string do not."""
         self.stopped = ended
-        has_end_token = ended and tokens[-1] in self._tokenizer.ends
+        pieces = self._read_pieces(tokens, ended or is_last)
         before = len(self._pending) - self._healed
-        self._pending += self._tokenizer.utf8(tokens[:-1] if has_end_token else tokens)[self._healed :]
+        self._pending += b"".join(pieces)[self._healed :]
         self._healed = 0
         if self._protected_tokens > 0:
-            self._search_from = before + len(self._tokenizer.utf8(tokens[: self._protected_tokens]))
+            self._search_from = before + sum(map(len, pieces[: self._protected_tokens]))
             self._protected_tokens -= len(tokens)
         if not self.stops:
             return len(tokens)
@@ -38,7 +38,7 @@ class Output:
         end, start = min(matches)
         self._pending, self.stopped, count = self._pending[:start], True, 0
         while before < end:
-            before += len(self._tokenizer.pieces[tokens[count]])
+            before += len(pieces[count])
             count += 1
         return count
 

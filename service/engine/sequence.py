@@ -118,7 +118,7 @@ class Sequence:
         first_scored, output, gained = self._next_scored, self.output, 0
         ran_to = computed = self.start + len(row.tokens)
         if output and result.tokens:
-            gained = output.add(result.tokens, result.ended)
+            gained = output.add(result.tokens, result.ended, is_last=ran_to + len(result.tokens) - 1 == self._end)
             self.tokens += result.tokens[:gained]
             self.generated += gained
             ran_to, computed = ran_to + len(result.tokens) - 1, computed + gained - 1

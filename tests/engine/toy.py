@@ -80,7 +80,7 @@ class ToyBackend(Backend):
 
 class Sample(Sequence):
     def __init__(self, context, max_tokens, window=16, stride=1, stops=()):
-        self.max_tokens, self.output = max_tokens, Output(TOKENIZER, stops)
+        self.max_tokens, self.output = max_tokens, Output(TOKENIZER.plain_pieces, stops)
         super().__init__(ToyBackend(), Window(window, stride), context)
 
 

@@ -13,6 +13,7 @@ from letterpress.model.storage.folder import read_model, write_model
 from letterpress.model.storage.model import Defaults, Model
 from letterpress.model.tokenizers.letters import LetterTokenizer
 from letterpress.model.tokenizers.subwords import SubwordTokenizer
+from letterpress.model.tokenizers.words import from_definition, word_definition
 from letterpress.service.core import long_texts
 from tests.harness import random_model, serving
 from tests.oracle import Oracle
@@ -92,6 +93,16 @@ def test_the_pieces_of_a_long_text_add_up_to_the_whole_texts_subwords(kind, monk
     spans = list(long_texts.pieces(text, tokenizer))
     tokens = [long_texts.encode_after(text[:start], text[start:end], tokenizer) for start, end in spans]
     assert len(spans) > 20 and sum(tokens, []) == library.encode(text).ids
+
+
+def test_the_pieces_of_a_long_text_add_up_to_the_whole_texts_words(monkeypatch):
+    words = ["whether", "isn't", "nobler,", "to"]
+    tokenizer, ids = from_definition(word_definition(words), None, []), random.Random(0).choices(range(4), k=2000)
+    text = " ".join(words[token] for token in ids)
+    monkeypatch.setattr(long_texts, "PIECE", 100)
+    spans = list(long_texts.pieces(text, tokenizer))
+    tokens = [long_texts.encode_after(text[:start], text[start:end], tokenizer) for start, end in spans]
+    assert len(spans) > 20 and sum(tokens, []) == ids
 
 
 def test_a_model_of_lines_reads_only_the_last_line(tmp_path):

@@ -94,7 +94,7 @@ class CustomTokenizer(Tokenizer):
     def piece_reader(self, context: Sequence[int]) -> PieceReader:
         # A decoder leaves out the space before a text's first word, and pieces do not.
         if self._pieces_add_up and any(self.pieces[token] for token in context):
-            return super().piece_reader(context)
+            return self.plain_pieces
         return DecodingReader(self._codec, [token for token in context if token not in self.undecodable], self.ends)
 
     def to_json(self) -> dict[str, Any]:
