@@ -1,13 +1,15 @@
 """A live torch module as the oracle: the logits that it gives, and the numbers and constants that it keeps."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import cached_property
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from letterpress.model.errors import DoesNotFit, LetterpressError
 from letterpress.model.importing.reading.checkpoint import Records
@@ -51,22 +53,11 @@ class LiveModel:
     def _kept_logits(self, text: Tensor) -> Tensor:
         kept = self.kept_positions(len(text))
         if len(kept) < len(text):
-            with contextlib.suppress(Exception), self._head_limited_to(kept, len(text)):  # its code may need them all
+            # The model's code may fail without the other positions. Then it gets them all, below.
+            with contextlib.suppress(Exception), _LimitedHead(kept, len(text), self.logits_width):
                 return read_logits(self.module(text[None].to(self._device)), len(kept))
         logits = self.call(text)
         return logits if len(logits) == 1 else logits[kept]
-
-    @contextlib.contextmanager
-    def _head_limited_to(self, kept: Tensor, length: int) -> Iterator[None]:
-        """Hand the head only the kept positions, since all the logits of a long text can take gigabytes."""
-
-        def select(head: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor | None:
-            return inputs[0][:, kept] if inputs[0].shape[:-1] == (1, length) else None
-
-        linears = [part for part in self.module.modules() if isinstance(part, nn.Linear)]
-        head = next(part for part in reversed(linears) if part.out_features == self.logits_width)
-        with head.register_forward_pre_hook(select):
-            yield
 
     def records(self) -> Records:
         """Each module's attributes, and those of any config among them."""
@@ -85,6 +76,28 @@ class LiveModel:
             if isinstance(value, Tensor)
         )
         return dict(chain(self.module.named_buffers(), attributes))
+
+
+class _LimitedHead(TorchFunctionMode):
+    """Hands the head's product only the kept positions, since all the logits of a long text can take gigabytes."""
+
+    def __init__(self, kept: Tensor, length: int, logits_width: int) -> None:
+        super().__init__()
+        self._kept, self._length, self._logits_width = kept, length, logits_width
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, arguments: Any = (), keywords: Any = None
+    ) -> Any:
+        if call_name(function) in ("linear", "matmul"):
+            hidden, matrix, *others = arguments
+            if hidden.shape[:-1] == (1, self._length) and matrix.ndim == 2 and self._logits_width in matrix.shape:
+                arguments = (hidden[:, self._kept], matrix, *others)
+        return function(*arguments, **(keywords or {}))
+
+
+def call_name(function: Callable[..., Any]) -> str:
+    """A torch function's name, which is the same for `a @ b` and `torch.matmul(a, b)`."""
+    return getattr(function, "__name__", "").strip("_")
 
 
 def as_array(tensor: Tensor) -> np.ndarray:

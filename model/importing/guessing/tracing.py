@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from letterpress.model.importing.guessing.live import LiveModel, as_array
+from letterpress.model.importing.guessing.live import LiveModel, as_array, call_name
 from letterpress.model.importing.recognising.by_use import Factors
 from letterpress.model.importing.recognising.layers import is_causal_mask, is_sinusoidal
 
@@ -60,7 +60,7 @@ class _Recorder(TorchFunctionMode):
     ) -> Any:
         result = function(*arguments, **(keywords or {}))
         if results := _tensors_in([result]):  # asking for a shape or a device is no use of a tensor
-            call = getattr(function, "__name__", "").strip("_")
+            call = call_name(function)
             self.calls.add(call)
             self._record(call, [*arguments, *(keywords or {}).values()], results[0])
         return result
