@@ -11,9 +11,11 @@ from letterpress.model.config import LARGEST, SamplerName
 from letterpress.model.errors import DoesNotFit, LetterpressError
 from letterpress.model.importing.guessing import layouts
 from letterpress.model.importing.guessing.assembling import Impossible, assemble
+from letterpress.model.importing.guessing.causes import foreign_part, odd_norm_count
 from letterpress.model.importing.guessing.comparing import Mismatch, Texts, verified_settings
 from letterpress.model.importing.guessing.live import LiveModel
-from letterpress.model.importing.guessing.search import check_shapes, options_for
+from letterpress.model.importing.guessing.matching import live_options
+from letterpress.model.importing.guessing.search import check_shapes
 from letterpress.model.importing.guessing.tracing import Trace, trace
 from letterpress.model.importing.guessing.window import shown_window
 from letterpress.model.importing.recognising.by_use import possible_parts
@@ -23,17 +25,6 @@ from letterpress.model.importing.vocabulary import tokenizer_for
 from letterpress.model.storage.model import Defaults, Model
 from letterpress.model.tokenizers.base import Tokenizer
 from letterpress.model.user_model import device_of, evaluating, summary, unwrapped
-
-# When a model is refused, one of these torch calls in its forward pass says more than its shapes or logits do.
-FOREIGN_CALLS = {
-    **dict.fromkeys(("lstm", "lstm_cell"), "an LSTM"),
-    **dict.fromkeys(("gru", "gru_cell"), "a GRU"),
-    **dict.fromkeys(("rnn_tanh", "rnn_relu", "rnn_tanh_cell", "rnn_relu_cell"), "a recurrent layer"),
-    "conv1d": "a convolution",
-    "topk": "a top-k choice, as among experts",
-    **{name: f"the activation {name}" for name in ("leaky_relu", "prelu", "elu", "selu", "mish", "softplus")},
-    **{name: f"a {name.replace('_', ' ')}" for name in ("batch_norm", "group_norm")},
-}
 
 
 def convert_module(
@@ -92,9 +83,10 @@ def _convert(
     failures: list[LetterpressError] = []
     for parts in _possible_parts(traced, live.logits_width):
         try:
-            check_shapes(parts, options_for(parts))
+            options = live_options(parts, traced)
+            check_shapes(parts, options)
             size = _window(live, parts, window)
-            settings, difference = verified_settings(live, parts, texts, size)
+            settings, difference = verified_settings(live, parts, options, texts, size)
         except (NotServed, Impossible) as failure:
             failures.append(failure)
             continue
@@ -110,19 +102,14 @@ def _convert(
             verification="live_model",
             padding_ids=live.logits_width - len(tokenizer.pieces),
         )
-    raise _foreign_part(traced) or max(failures, key=lambda failure: isinstance(failure, Mismatch))
+    raise foreign_part(traced) or max(failures, key=lambda failure: isinstance(failure, Mismatch))
 
 
 def _possible_parts(traced: Trace, logits_width: int) -> list[Parts]:
     try:
         return possible_parts(layers_of(traced.tensors), logits_width, traced.factors)
     except NotServed as failure:
-        raise _foreign_part(traced) or failure from None
-
-
-def _foreign_part(traced: Trace) -> DoesNotFit | None:
-    part = next((part for call, part in FOREIGN_CALLS.items() if call in traced.calls), None)
-    return DoesNotFit(f"the model uses {part}, which the kernel does not have") if part else None
+        raise foreign_part(traced) or odd_norm_count(traced) or failure from None
 
 
 def _window(live: LiveModel, parts: Parts, given: int | None) -> int:

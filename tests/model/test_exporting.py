@@ -1,5 +1,7 @@
 import json
 import string
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ from torch import nn
 import letterpress
 from letterpress.model.errors import DoesNotFit
 from letterpress.model.gpt import GPT
+from letterpress.model.importing.guessing import live
 from letterpress.model.importing.verifying import convert_module
 from letterpress.model.storage.folder import read_model
 from letterpress.model.tokenizers.letters import LetterTokenizer
@@ -54,8 +57,9 @@ def test_a_home_made_gpt_writes_its_own_loops_text(shape):
         ("a sliding window", "a text of 12 tokens"),
         ("ALiBi", "attention or its positions differ"),
         ("leaky ReLU", "uses the activation leaky_relu"),
-        ("side by side", "single token"),
-        ("capped logits", "single token"),
+        ("side by side", "attention and the MLP side by side"),
+        ("normed residuals", "single token"),
+        ("capped logits", "a cap on its logits"),
     ],
 )
 def test_a_twist_that_is_not_served_is_refused(twist, message):
@@ -75,6 +79,13 @@ class Recurrent(nn.Module):
         return self.head(self.lstm(self.embed(tokens))[0])
 
 
+def with_one_norm():
+    model = as_if_trained(design())
+    for block in model.part.blocks:
+        block.part.norm2 = block.norm2 = nn.Identity()
+    return model
+
+
 def with_window(model, window):
     model.block_size = window
     return model
@@ -84,6 +95,7 @@ def with_window(model, window):
     ("make", "cause"),
     [
         (Recurrent, "uses an LSTM"),
+        (with_one_norm, "2 norms with weights, and the model's have 1"),
         (
             lambda: as_if_trained(design(blocks=1, qk_norm="rms", positions="halves", twist="norms after turning")),
             "attention or its positions differ",
@@ -249,6 +261,39 @@ def test_mistakes_are_named(change, message):
     arguments = {"model": as_if_trained(design()), "vocabulary": LETTERS, "folder": "mine"}
     with pytest.raises(letterpress.LetterpressError, match=message):
         letterpress.export(**arguments | change)
+
+
+LONG_EXPORT = """
+import resource, sys, letterpress, torch, transformers
+config = transformers.GPT2Config(n_positions=8192, n_embd=64, n_layer=2, n_head=4)
+model = transformers.GPT2LMHeadModel(config)
+if sys.argv[1] == "a product":
+    model.lm_head.forward = lambda hidden: hidden @ model.lm_head.weight.T
+letterpress.export(model, [f"word{token}" for token in range(50257)], sys.argv[2])
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("head", ["a linear layer", "a product"])
+def test_a_window_of_8192_with_gpt2s_vocabulary_is_checked_within_2_gb(head, tmp_path):
+    command = [sys.executable, "-c", LONG_EXPORT, head, tmp_path / "mine"]
+    peak_bytes = int(subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=600).stdout)
+    assert peak_bytes < 2e9 and read_model(tmp_path / "mine").architecture.window == 8192
+
+
+@pytest.mark.parametrize(("returns", "needs_every_position"), [("the last", False), ("all", True)])
+def test_a_long_text_is_compared_at_some_of_its_positions(returns, needs_every_position, monkeypatch):
+    monkeypatch.setattr(live, "MAX_LOGITS", 23 * 8)
+    fits, differs = (
+        as_if_trained(design(blocks=1, heads=(1, 1), returns=returns, twist=twist))
+        for twist in (None, "a sliding window")
+    )
+    if needs_every_position:
+        fits.part.head.register_forward_hook(lambda _, inputs, logits: logits.view(*inputs[0].shape[:2], 23))
+    assert convert_module(fits, LETTERS).architecture.window == 12
+    with pytest.raises(DoesNotFit, match="a text of 12 tokens"):
+        convert_module(differs, LETTERS)
 
 
 def test_a_model_is_replaced_only_when_asked():

@@ -10,6 +10,7 @@ from torch import Tensor
 from letterpress.model.errors import DoesNotFit
 from letterpress.model.importing.guessing.live import LiveModel
 from letterpress.model.importing.guessing.matching import Probe, match_attention, match_single_tokens
+from letterpress.model.importing.guessing.search import Options
 from letterpress.model.importing.guessing.settings import Settings
 from letterpress.model.importing.recognising.layers import NotServed
 from letterpress.model.importing.recognising.parts import Parts
@@ -44,14 +45,16 @@ class Texts:
             yield text[None]
 
 
-def verified_settings(live: LiveModel, parts: Parts, texts: Texts, window: int) -> tuple[Settings, float]:
+def verified_settings(
+    live: LiveModel, parts: Parts, options: Options, texts: Texts, window: int
+) -> tuple[Settings, float]:
     """The settings under which our logits equal the model's, and the largest difference that they leave."""
     if parts.position_table is not None and window > len(parts.position_table):
         raise NotServed(f"the window is {window}, but the position table has {len(parts.position_table)} rows")
     single = Probe(live, texts.random(16, 1), parts)
     short = Probe(live, texts.random(8, min(SHORT_TEXT, window)), parts)
     _check_attention(live, short)
-    settings = match_single_tokens(single, parts)
+    settings = match_single_tokens(single, options)
     if not single.matches(settings):
         raise Mismatch(
             f"no settings give the model's logits for a single token (the nearest are off by "
@@ -59,7 +62,7 @@ def verified_settings(live: LiveModel, parts: Parts, texts: Texts, window: int) 
             "from the kernel's"
         )
     whole = Probe(live, texts.random(1, window), parts)
-    settings = match_attention(single, short, whole, parts, settings)
+    settings = match_attention(single, short, whole, options, settings)
 
     more = [texts.random(1, window) for _ in range(CHECKED_TOKENS // max(window, 64))]
     more += [texts.random(1, length) for length in (2, 3, window // 2, window - 1) if 1 <= length < window]

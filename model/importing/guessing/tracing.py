@@ -1,7 +1,7 @@
 """Watching a live model's forward pass, to learn which weights it uses, in what order, and with what constants."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,10 +17,18 @@ ADDING, MULTIPLYING, DIVIDING = {"add", "radd", "iadd"}, {"mul", "rmul", "imul"}
 LINEAR_CALLS = ADDING | {"getitem", "view", "reshape", "unsqueeze", "expand", "to", "float", "dropout", "matmul"}
 
 
-class Trace(NamedTuple):
-    tensors: dict[str, np.ndarray]  # the weights, in the order of their first use
-    factors: Factors
-    calls: set[str]  # the names of the torch functions that were called
+@dataclass
+class Trace:
+    """What one forward pass did."""
+
+    tensors: dict[str, np.ndarray] = field(default_factory=dict)  # the weights, in the order of their first use
+    earlier_weights: dict[str, frozenset[str]] = field(default_factory=dict)  # those that each weight's input came from
+    factors: Factors = field(default_factory=Factors)
+    calls: set[str] = field(
+        default_factory=set
+    )  # the names of torch functions, and "a, b" where b was given a's result
+    sizes: set[int] = field(default_factory=set)  # of the results' axes
+    floats: set[float] = field(default_factory=set)  # the plain ones among the arguments
 
 
 def trace(live: LiveModel, text: Tensor) -> Trace:
@@ -33,10 +41,11 @@ def trace(live: LiveModel, text: Tensor) -> Trace:
         names.setdefault(id(tensor), name)
     with _Recorder(names) as recorder:
         live.call(text)
-    return Trace({name: as_array(tensor) for name, tensor in recorder.used.items()}, recorder.factors(), recorder.calls)
+    recorder.trace.factors = recorder.factors()
+    return recorder.trace
 
 
-@dataclass
+@dataclass(eq=False)
 class _Use:
     """One use of a matrix, and the number by which its result was then multiplied."""
 
@@ -44,49 +53,61 @@ class _Use:
     factor: float = 1.0
 
 
+class _Origin(NamedTuple):
+    """Where a tensor came from."""
+
+    tensor: Tensor  # keeping it keeps its id unique
+    call: str
+    weights: frozenset[str]  # all that it depends on
+    linear_in: set[_Use]  # the uses whose results have reached it through linear calls alone
+
+
 class _Recorder(TorchFunctionMode):
     """Sees every torch call, so it finds weights that hooks on modules would miss, such as MultiheadAttention's."""
 
     def __init__(self, names: dict[int, str]) -> None:
         super().__init__()
+        self.trace = Trace()
         self._names = names
-        self.used: dict[str, Tensor] = {}
-        self.calls: set[str] = set()
         self._uses: list[_Use] = []
-        self._sources: dict[int, tuple[Tensor, list[_Use]]] = {}  # by id; keeping the tensor keeps its id unique
+        self._origins: dict[int, _Origin] = {}  # by id
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, arguments: Any = (), keywords: Any = None
     ) -> Any:
         result = function(*arguments, **(keywords or {}))
         if results := _tensors_in([result]):  # asking for a shape or a device is no use of a tensor
-            call = call_name(function)
-            self.calls.add(call)
-            self._record(call, [*arguments, *(keywords or {}).values()], results[0])
+            self._record(call_name(function), [*arguments, *(keywords or {}).values()], results)
         return result
 
-    def _record(self, call: str, arguments: list[Any], result: Tensor) -> None:
-        inputs, number = _tensors_in(arguments), _number_in(arguments)
+    def _record(self, call: str, arguments: list[Any], results: list[Tensor]) -> None:
+        trace, inputs, number = self.trace, _tensors_in(arguments), _number_in(arguments)
+        origins = [self._origins[id(tensor)] for tensor in inputs if id(tensor) in self._origins]
         weights = {self._names[id(tensor)]: tensor for tensor in inputs if id(tensor) in self._names}
+        earlier = frozenset(name for origin in origins for name in origin.weights)
+        trace.calls |= {call, *(f"{origin.call}, {call}" for origin in origins)}
+        trace.sizes |= {size for result in results for size in result.shape}
+        trace.floats |= {argument for argument in arguments if isinstance(argument, float)}
         for name, weight in weights.items():
-            self.used.setdefault(name, weight)
+            if name not in trace.tensors:
+                trace.tensors[name], trace.earlier_weights[name] = as_array(weight), earlier
             if call in ADDING and number is not None and weight.ndim == 1:  # a norm's gain that is stored less one
-                self.used[name] = result
+                trace.tensors[name] = as_array(results[0])
 
         new_uses = [_Use(name) for name, weight in weights.items() if weight.ndim > 1]
         self._uses += new_uses
-        is_scaling = bool(number) and call in MULTIPLYING | DIVIDING
-        sources = list(new_uses)
-        if is_scaling or call in LINEAR_CALLS:
-            sources += [use for tensor in inputs if id(tensor) in self._sources for use in self._sources[id(tensor)][1]]
-        if is_scaling and number:
-            for use in sources:
-                use.factor *= number if call in MULTIPLYING else 1 / number
-        self._sources[id(result)] = result, list({id(use): use for use in sources}.values())
+        factor = number and (number if call in MULTIPLYING else 1 / number if call in DIVIDING else None)
+        linear_in = set(new_uses)
+        if factor or call in LINEAR_CALLS:
+            linear_in = linear_in.union(*(origin.linear_in for origin in origins))
+        for use in linear_in:
+            use.factor *= factor or 1
+        for result in results:
+            self._origins[id(result)] = _Origin(result, call, earlier.union(weights), linear_in)
 
     def factors(self) -> Factors:
         first_uses = {use.name: use.factor for use in reversed(self._uses)}
-        first, second, *_ = [first_uses.get(name, 1.0) for name in self.used] + [1.0, 1.0]
+        first, second, *_ = [first_uses.get(name, 1.0) for name in self.trace.tensors] + [1.0, 1.0]
         return Factors(first, second, head=self._uses[-1].factor if self._uses else 1.0)
 
 

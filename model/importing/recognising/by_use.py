@@ -98,7 +98,8 @@ def _blocks(layers: list[Layer], count: int) -> Iterator[tuple[list[BlockLayers]
     else:
         return
     matrices = len(matrices_in(runs[0][attention]))
-    if len(runs[0][mlp]) not in (2, 3):
+    qk_shapes = {norm.weight.shape for norm in norms_in(runs[0][attention])}
+    if len(runs[0][mlp]) not in (2, 3) or len(qk_shapes) > 1:
         return
     # Projections usually come in threes, and then one matrix more is the output layer.
     for has_output in (False, True) if matrices % 3 == 0 else (True, False):
