@@ -21,6 +21,10 @@ class Unsupported(InvalidRequest):
     pass
 
 
+class ContextLengthExceeded(InvalidRequest):
+    """A chat does not fit the model's window."""
+
+
 class TooMuchWork(InvalidRequest):
     """The request could not fit the memory budget or the deadline even alone."""
 

@@ -15,6 +15,7 @@ from letterpress.service.core.score import Scoring
 from letterpress.service.core.served import ServedModel
 from letterpress.service.engine.callers import Caller
 from letterpress.service.engine.handle import NewText
+from letterpress.service.errors import ContextLengthExceeded
 
 FEW_SAMPLES = 16  # that are set up without waiting for a turn
 
@@ -24,6 +25,7 @@ class Extras(NamedTuple):
 
     logprobs: int | None = None  # of each generated token, and of so many of the likeliest in its place
     echo: bool = False  # and of the prompt's tokens
+    within_window: bool = False  # the window never moves: a longer prompt is refused, and a sample ends when it is full
 
     @property
     def scores_prompts(self) -> bool:
@@ -147,6 +149,8 @@ async def start_generation(
             await caller.take_turn()
         prompts.append(await read_prompt(model, caller, each, parameters, param, whole=extras.echo))
     specs = await specify_samples(model, caller, parameters, prompts, extras.logprobs)
+    if extras.within_window:
+        specs = [_within_window(spec, param) for spec in specs]
     if len(prompts) * (parameters.n or 1) > FEW_SAMPLES:
         await caller.take_turn()
     generation = Generation(model, caller, parameters, specs, extras)
@@ -154,6 +158,20 @@ async def start_generation(
         with generation:
             await generation.keep_only_novel_samples()
     return generation
+
+
+def _within_window(spec: SampleSpec, param: str) -> SampleSpec:
+    """The model sees the whole prompt for each token of a sample, which may therefore be shorter than was asked."""
+    room = spec.window.size - len(spec.context) + 1  # a sample's last token is never read
+    needed = max(spec.sampling.min_tokens, 1)
+    if spec.prompt.changes.outside_window or room < needed:
+        minimum = f", and min_tokens is {needed:,}" if needed > 1 else ""
+        raise ContextLengthExceeded(
+            f"{param}: the model's maximum context length is {spec.window.size:,} tokens. The prompt has "
+            f"{spec.prompt.token_count:,}{minimum}; send fewer or shorter messages",
+            param,
+        )
+    return spec._replace(max_tokens=min(spec.max_tokens, room))
 
 
 async def generate(model: ServedModel, caller: Caller, parameters: GenerateParameters) -> GenerateResult:

@@ -60,6 +60,7 @@ KINDS: dict[type, Kind] = {
     LetterpressError: Kind(422, "invalid_value"),
     errors.UnknownLetter: Kind(422, "unknown_letter"),
     errors.Unsupported: Kind(422, "unsupported_option"),
+    errors.ContextLengthExceeded: Kind(422, "context_length_exceeded"),
     errors.TooMuchWork: Kind(422, "too_much_work"),
     errors.ModelOverflow: Kind(422, "model_overflow"),
     errors.ModelError: Kind(422, "model_error"),

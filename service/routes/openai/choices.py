@@ -61,14 +61,15 @@ class TextChoice(Choice):
         return {"text": self._sample.prompt.text + text if self._echo and self._is_first else text}
 
     def _logprobs(self, entries: np.ndarray) -> Json:
-        generation, prompt, unscored = self._generation, self._sample.prompt, []
+        generation, prompt, unscored, offsets = self._generation, self._sample.prompt, [], []
+        if self._is_first:
+            self._offset = prompt.letter_count
         if self._is_first and self._echo:
             echoed = generation.prompt_logprobs[self._index * len(generation.prompts) // len(generation.samples)]
             unscored, entries = prompt.tokens[: prompt.token_count - len(echoed)], np.concatenate([echoed, entries])
-        elif self._is_first:
-            self._offset = prompt.letter_count
-        tokens, offsets = unscored + entries["token"].tolist(), []
-        for token in tokens:
+            offsets = generation.model.tokenizer.offsets(prompt.text, prompt.tokens)
+        tokens = unscored + entries["token"].tolist()
+        for token in tokens[len(offsets) :]:
             offsets.append(self._offset)
             self._offset += letters_begun(self._pieces[token])
         nulls: list[Any] = [None] * len(unscored)

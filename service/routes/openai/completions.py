@@ -18,6 +18,7 @@ from letterpress.service.http.json_pieces import LongList
 from letterpress.service.http.responses import Events, Json
 from letterpress.service.http.routing import Post
 from letterpress.service.routes.openai.choices import ChatChoice, Choice, TextChoice
+from letterpress.service.routes.openai.fingerprint import system_fingerprint
 from letterpress.service.routes.openai.schemas import (
     ChatReply,
     ChatRequest,
@@ -61,7 +62,8 @@ async def chat_completions(model: ServedModel, caller: Caller, parameters: ChatR
             raise Unsupported(f'{tools}: this server calls none; leave them out, or send {choice} "none"', tools)
     if parameters.max_completion_tokens is not None:
         parameters.max_tokens = parameters.max_completion_tokens
-    extras = Extras((parameters.top_logprobs or 0) if parameters.logprobs else None)
+    top_logprobs = (parameters.top_logprobs or 0) if parameters.logprobs else None
+    extras = Extras(top_logprobs, within_window=model.tokenizer.has_chat_template)
     prompts = [await _chat_prompt(model, caller, parameters)]
     return await Completion(CHAT, model, caller, parameters, prompts, extras).reply()
 
@@ -103,13 +105,14 @@ class Completion(NamedTuple):
             [choice.render(sample.text, final=True, streaming=False)]
             for choice, sample in zip(self._choices(generation), generation.samples, strict=True)
         )
-        return self._head(self.form.object, generation) | {"choices": LongList(rendered), "usage": _usage(generation)}
+        head = await self._head(self.form.object, generation)
+        return head | {"choices": LongList(rendered), "usage": _usage(generation)}
 
     async def _stream(self) -> Events:
         options = self.parameters.stream_options
         with_usage, always = (options.include_usage, options.continuous_usage_stats) if options else (False, False)
         with await self._start() as generation:
-            head, choices = self._head(self.form.chunk_object, generation), self._choices(generation)
+            head, choices = await self._head(self.form.chunk_object, generation), self._choices(generation)
 
             def chunks(parts: Iterable[Json]) -> Iterator[Json]:
                 usage = {"usage": _usage(generation) if always else None} if with_usage or always else {}
@@ -131,29 +134,28 @@ class Completion(NamedTuple):
     def _choices(self, generation: Generation) -> list[Choice]:
         return [self.form.choice(generation, index, self.extras.echo) for index in range(len(generation.samples))]
 
-    def _head(self, kind: str, generation: Generation) -> Json:
-        model, backend = self.model, self.model.backend
-        precision = "" if backend.precision == "float32" else f"-{backend.precision}"
+    async def _head(self, kind: str, generation: Generation) -> Json:
         return {
             "id": self.form.id_prefix + secrets.token_hex(12),
             "object": kind,
             "created": int(time.time()),
-            "model": model.name,
-            "system_fingerprint": f"{model.fingerprint}-{backend.name}-{backend.device}{precision}",
+            "model": self.model.name,
+            "system_fingerprint": await system_fingerprint(self.model, self.caller),
         } | _prompt_changes(generation)
 
 
 def _prompt_changes(generation: Generation) -> Json:
-    """Of all the prompts together, and only if a letter was changed: OpenAI's replies have no such field."""
+    """OpenAI's replies have no such field, so it comes only if the model read other text than the prompts sent."""
     changes = [prompt.changes for prompt in generation.prompts]
     replaced = {letter: form for each in changes for letter, form in each.replaced.items()}
     skipped = list(dict.fromkeys([letter for each in changes for letter in each.skipped]))
-    if not replaced and not skipped:
+    outside_window = sum([each.outside_window for each in changes])
+    if not (replaced or skipped or outside_window):
         return {}
     merged = PromptChanges(
         replaced=dict(islice(replaced.items(), MAX_REPORTED)),
         skipped=skipped[:MAX_REPORTED],
-        outside_window=sum([each.outside_window for each in changes]),
+        outside_window=outside_window,
     )
     return {"prompt_changes": merged}
 

@@ -181,7 +181,9 @@ class Reply(BaseModel):
     model: str
     system_fingerprint: str
     usage: TotalUsage
-    prompt_changes: PromptChanges | None = Field(None, description="Only where a letter was replaced or skipped.")
+    prompt_changes: PromptChanges | None = Field(
+        None, description="Only where the model read other text than was sent."
+    )
 
 
 class CompletionReply(Reply):
