@@ -10,6 +10,7 @@ from letterpress.model.errors import LetterpressError
 from letterpress.model.storage.folder import SHIPPED
 from letterpress.model.storage.model import Model
 from letterpress.model.training import corpus, starting
+from letterpress.model.training.earlier_readings import earlier_readings
 from letterpress.model.training.memory import check_memory
 from letterpress.model.training.reading import Report, read_corpus
 from letterpress.model.training.recipe import PRESETS, Options, Preset, Recipe, make_fine_tuning_recipe, make_recipe
@@ -100,9 +101,8 @@ def _resumed_recipe(state: dict[str, Any], arguments: Arguments) -> Recipe:
 
 
 def _text_of(origin: dict[str, Any], arguments: Arguments, lines: bool) -> str:
-    """Find the text as the run first read it. Release 0.2 learnt books and JSON whole, and 0.1 did not normalise."""
-    whole_files = corpus.read_text(arguments.corpus)
-    for text in (corpus.normalised(whole_files), whole_files):
+    """Find the text as the run first read it."""
+    for text in earlier_readings(arguments.corpus, arguments.column):
         if corpus.digest(text) == origin["corpus_sha256"]:
             return text
     text = corpus.normalised(read_corpus(arguments.corpus, lines, arguments.column, arguments.report))

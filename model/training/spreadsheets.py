@@ -119,24 +119,24 @@ def _usual_width(rows: list[Row]) -> int:
 
 def _first_rows(text: str, delimiter: str) -> list[Row]:
     try:
-        return list(islice(_rows(text, delimiter, strict=True), ROWS_EXAMINED))
+        return list(islice(rows_of(text, delimiter, strict=True), ROWS_EXAMINED))
     except LetterpressError:  # then each line is read by itself, so that a stray quote spoils only its own
         lines = enumerate(islice(io.StringIO(text), ROWS_EXAMINED), start=1)
-        return [Row(number, row.cells) for number, line in lines for row in _rows(line, delimiter, strict=False)]
+        return [Row(number, row.cells) for number, line in lines for row in rows_of(line, delimiter, strict=False)]
 
 
 def _all_rows(path: Path, text: str, delimiter: str, report: Callable[[str], None]) -> list[Row]:
     """Spreadsheets put quotes around cells. In other programs' TSV, and in a plain list, a quote is only a letter."""
     try:
-        return list(_rows(text, delimiter, strict=True))
+        return list(rows_of(text, delimiter, strict=True))
     except LetterpressError as error:
         if delimiter not in ("\t", NO_DELIMITER):
             raise LetterpressError(f"{path}, {error}") from None
         report(f"{path}, {error}, so every quote is read as a letter.")
-        return list(_rows(text, delimiter, strict=False, quote=None))
+        return list(rows_of(text, delimiter, strict=False, quote=None))
 
 
-def _rows(text: str, delimiter: str, strict: bool, quote: str | None = '"') -> Iterator[Row]:
+def rows_of(text: str, delimiter: str, strict: bool, quote: str | None = '"') -> Iterator[Row]:
     """Yield the rows that are not blank, with each cell stripped and on one line."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, quotechar=quote, skipinitialspace=True, strict=strict)
     line = 1

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 from letterpress.model.errors import LetterpressError
 from letterpress.model.training.corpus import lines_of
+from letterpress.model.training.earlier_readings import earlier_readings
 from letterpress.model.training.reading import read_corpus
 from letterpress.service.cli import commands
 from tests.harness import letterpress
@@ -234,3 +235,20 @@ def test_a_terminal_that_has_only_ascii_does_not_end_the_run():
     command = ["train", "rhyme.txt", "--out", "out", "--steps", "2", "--window", "16", *TINY]
     result = CliRunner(charset="ascii").invoke(commands.app, command, catch_exceptions=False)
     assert "\\u04" in result.stdout and "Kept step 2" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("table", "column", "read_by_0_2"),
+    [
+        ('name\tn\n"Ada\t1\nBob\t2\nCy"\t3\nDi\t4\nEd\t5\nFlo\t6\n', "name", "Ada\t1 Bob\t2 Cy\nDi\nEd\nFlo"),
+        (
+            "sep=;\nname;n\nAda;1\nBob;2\nCy;3\nDi;4\nEd;5\nSource: census\n",
+            "name",
+            "Ada\nBob\nCy\nDi\nEd\nSource: census",
+        ),
+        ("```csv\n2,1\nx,Ada\ny,Bob\nTotal,2\n```\n", "1", "Ada\nBob"),
+    ],
+)
+def test_a_run_can_find_the_text_that_release_0_2_read_from_its_table(table, column, read_by_0_2):
+    Path("table.csv").write_text(table)
+    assert read_by_0_2 in earlier_readings([Path("table.csv")], column)
