@@ -1,5 +1,6 @@
 # docker compose up                      the service on :8000 and Prometheus on :9090
 # docker compose --profile grafana up    and Grafana on :3000
+# Your own models go in models/: LETTERPRESS_MODEL=models serves its folders, and models/mine.py runs that file.
 # Settings come from .env. Ports are published on loopback only.
 name: letterpress
 

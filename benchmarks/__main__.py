@@ -5,7 +5,19 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from benchmarks import family, floor, int8_loss, latency, letter_loss, load_tests, pressure, report, training, words
+from benchmarks import (
+    family,
+    floor,
+    int8_loss,
+    latency,
+    letter_loss,
+    load_tests,
+    own_code,
+    pressure,
+    report,
+    training,
+    words,
+)
 from benchmarks.comparison import compare
 from benchmarks.workloads import PAGE_FILE, SUITES, Suite
 from letterpress.model.errors import LetterpressError
@@ -15,6 +27,7 @@ FIGURES = {
     "latency": latency.figures,
     "floor": floor.figures,
     "overload": load_tests.overload,
+    "own-code": own_code.figures,
     "training": training.figures,
     "soak": load_tests.soak,
     "pressure": pressure.default_model,

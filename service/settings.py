@@ -24,7 +24,7 @@ class ModelSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     device: Device = Field(default="auto", description="auto takes a CUDA GPU only for a large model.")
-    backend: BackendChoice = Field(default="auto", description="auto is the kernel on a CPU.")
+    backend: BackendChoice = Field(default="auto", description="auto is the kernel on a CPU, if it fits the model.")
     precision: Precision = Field(default="float32", description="int8 is faster, and gives other text.")
     threads: int | None = Field(default=None, ge=1, le=256, description="By default the usable cores.")
     cache_dir: Path = Field(default_factory=_cache_folder, description="Keeps the compiled kernel between starts.")
@@ -85,7 +85,7 @@ class Settings(BaseSettings, ServerSettings):
     )
 
     model: Annotated[list[str], NoDecode] = Field(
-        [], description="A model folder, a folder of those, story, shakespeare (the default) or a name on the hub."
+        [], description="A model folder, a folder of those, a .py file, story, shakespeare (the default) or a hub name."
     )
 
     @field_validator("model", mode="before")

@@ -12,8 +12,9 @@ import torch
 from letterpress.model.gpt import GPT
 from letterpress.model.storage.folder import read_model
 from letterpress.service.settings import Settings
-from tests.harness import COMMAND, ROOT, SHAKESPEARE, letterpress, serving
+from tests.harness import COMMAND, LETTERS, ROOT, SHAKESPEARE, Client, letterpress, serving
 from tests.model.layouts import NANOGPT, state_dict
+from tests.model.own_designs import Transformer, built, own_text
 
 
 def blocks(page, language):
@@ -39,6 +40,20 @@ def test_the_readmes_commands_print_what_it_shows(client):
             assert reply == expected
         else:
             assert printed == shown
+
+
+@pytest.mark.parametrize(
+    ("page", "design"), [("README.md", "kernel"), ("README.md", "module"), ("docs/your-model.md", "")]
+)
+def test_the_lines_that_serve_your_own_model(page, design, capsys):
+    model = built(Transformer, parallel=design != "kernel")
+    letters = LETTERS.replace("abcde", "ROME:")
+    own = own_text(model, "abcdbe", 200, seed=2).translate(str.maketrans("abcde", "ROME:"))
+    names = {"model": model.train(), "stoi": {letter: token for token, letter in enumerate(letters)}}
+    exec(blocks(page, "python")[0].replace("serve()", "serve(port=0)"), names)
+    with names["server"] as server, Client(server.port) as client:
+        assert client.generate(prompt="ROMEO:", seed=2, temperature=1)["text"] == own
+    assert capsys.readouterr().out == (design and f"{design}\n") + f"{own}\n"
 
 
 def test_the_readmes_ways_to_a_model_of_your_own(play):

@@ -57,6 +57,8 @@ class Backend(ABC):
     weight_bytes = 0
     workers = 1  # calls of `advance` that may run at once, on different slots; a lone worker gets every thread
 
+    splits_passes = True  # a window's tokens may be divided among steps, since a KV cache keeps the earlier ones
+
     step_budget: float  # the tokens that one thread computes in a step, which should last a few milliseconds
     pass_cost = 0.0  # of each further forward pass in a step, however many rows share it
     min_token_seconds = 0.0  # what a token would take on a fast machine, until the engine has measured this one

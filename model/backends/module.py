@@ -6,6 +6,7 @@ A call holds one text, so a text does not depend on what else is being generated
 import logging
 import time
 from collections.abc import Sequence
+from queue import SimpleQueue
 
 import numpy as np
 import torch
@@ -20,8 +21,9 @@ from letterpress.model.own_code.model import OwnModel
 IMPOSSIBLE = -1e30  # stands for a logit of minus infinity, which JSON cannot hold
 CALL_COST = 32  # Python's part of a call takes about as long as the arithmetic on so many tokens
 NEARLY_FREE = 1e-9
+COPIES_OF_LOGITS = 3  # while a text is scored: the model's, the sampler's and the result's
 STEP_SECONDS = 0.01
-MAX_WORKERS = 4  # more would mostly wait for Python's lock
+MAX_CALLS_AT_ONCE = 4  # more would mostly wait for Python's lock
 MIN_THREADED_WORK = 20_000_000  # parameters times the window; a smaller model's call is quickest on one thread
 log = logging.getLogger(__name__)
 
@@ -32,44 +34,55 @@ class ModuleBackend(Backend):
     def __init__(self, model: OwnModel, slots: int, threads: int) -> None:
         super().__init__(model.window, len(model.tokenizer.pieces), slots, threads)
         code, self._is_causal, self._model_name = model.code, model.is_causal, model.name
+        self.splits_passes = not model.is_causal  # one call scores a whole window, and a part would cost as much
+        self._position_bytes = COPIES_OF_LOGITS * 4 * model.logits_width if model.gives_every_position else 0
         self.device = code.device.type
         self.weight_bytes = sum(parameter.nbytes for parameter in code.parameters)
 
         # Only a copy can be copied again for each worker. A thread count can change a sum's last digit, and
         # in a 16-bit model that changes the text, so such a model keeps the count of its owner's loop.
         can_divide = code.is_copy and self.device == "cpu" and all(each.itemsize >= 4 for each in code.parameters)
-        is_small = sum(each.numel() for each in code.parameters) * self.window < MIN_THREADED_WORK
-        self.workers = min(threads, MAX_WORKERS) if can_divide else 1
+        is_small = code.parameter_count * self.window < MIN_THREADED_WORK
+        self.workers = threads if can_divide else 1
+        calls_at_once = min(self.workers, MAX_CALLS_AT_ONCE)
         self._owners_threads = torch.get_num_threads()
         self._usual_threads = 1 if can_divide and is_small else min(threads, self._owners_threads)
-        self._shared_threads = min(threads // self.workers, self._usual_threads)
+        self._shared_threads = min(threads // calls_at_once, self._usual_threads)
         self._has_same_bits_on_shared_threads: dict[int, bool] = {}  # by the text's length
 
-        self._codes = [code, *(code.replica() for _ in range(self.workers - 1))]
+        self._idle: SimpleQueue[tuple[OwnCode, Batch]] = SimpleQueue()
+        for each in (code, *(code.replica() for _ in range(calls_at_once - 1))):
+            self._idle.put((each, Batch.holding(self.window)))
         self._packer = Packer(self.window, self.vocabulary_size, slots)
-        self._batches = [Batch.holding(self.window) for _ in self._codes]
         token_seconds = _call_seconds(code, model.sample_text) / (CALL_COST + len(model.sample_text))
         self.step_budget, self.min_token_seconds = STEP_SECONDS / token_seconds, token_seconds / 100
 
     def token_cost(self, kind: TokenKind, context: float) -> float:
-        if kind == "prefill" or (kind == "score" and self._is_causal):
-            return NEARLY_FREE
-        return CALL_COST + context + 1
+        """A causal model's prompt and scored tokens share one call. Any other token is a call of its own."""
+        if self._is_causal and kind != "decode":
+            return 1
+        return NEARLY_FREE if kind == "prefill" else CALL_COST + context + 1
+
+    def kv_bytes(self, positions: int) -> int:
+        """There is no cache, but the logits of a long text are as large as one, and take its part of the budget."""
+        return positions * self._position_bytes
 
     def advance(self, rows: Sequence[Row], worker: int = 0, all_threads: bool = True) -> list[Result]:
+        code, batch = self._idle.get()
         try:
-            return [self._run(row, worker, all_threads) for row in rows]
-        finally:  # torch keeps a count for each thread, but a new thread starts from the last one that was set
-            _use_threads(self._owners_threads)
+            return [self._run(row, code, batch, all_threads) for row in rows]
+        finally:
+            self._idle.put((code, batch))
+            _use_threads(self._owners_threads)  # each thread has its own count, but a new one starts from the last set
 
-    def _run(self, row: Row, worker: int, all_threads: bool) -> Result:
-        work, batch = self._packer.pack([row]), self._batches[worker]
+    def _run(self, row: Row, code: OwnCode, batch: Batch, all_threads: bool) -> Result:
+        work = self._packer.pack([row])
         progress, sampler_space = work.rows[0], np.empty(padded(self.vocabulary_size), np.float32)
         try:
             while plan_pass(work, batch):
                 first_scored, count = batch.bounds.tolist()
                 text = work.tokens[progress["start"] : progress["computed"]]
-                logits = self._last_logits(self._codes[worker], text, count - first_scored, all_threads)
+                logits = self._last_logits(code, text, count - first_scored, all_threads)
                 conclude_pass(work, batch, logits, sampler_space, 0, 1)
         except CallFailed as failure:
             log.warning("a call of %s failed", self._model_name, exc_info=failure.__cause__ or failure)

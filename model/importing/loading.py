@@ -4,13 +4,14 @@ import hashlib
 import json
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from letterpress.model.errors import DoesNotFit, LetterpressError
 from letterpress.model.importing.guessing.window import shown_window
 from letterpress.model.importing.verifying import convert_module
-from letterpress.model.importing.vocabulary import tokenizer_for as live_tokenizer
+from letterpress.model.importing.vocabulary import live_tokenizer
 from letterpress.model.own_code.calling import OwnCode, own_code
 from letterpress.model.own_code.model import OwnModel
 from letterpress.model.own_code.probing import logits_width, probe, trial_texts
@@ -33,6 +34,7 @@ def open_live_model(
 ) -> Model | OwnModel:
     """The arguments are those of `letterpress.load`. The model and torch's random numbers are left as they were."""
     _check_arguments(model, vocabulary, window, lines)
+    window = None if window is None else int(window)
     model = unwrapped(model) if isinstance(model, nn.Module) else model
     name = name or getattr(model, "__name__", type(model).__name__).strip("<>")
     # The engine's threads will have no autocast either.
@@ -40,7 +42,7 @@ def open_live_model(
         code = own_code(model, trial_texts(window))
         with torch.autocast(code.device.type, enabled=False):
             width = logits_width(code, window)
-            tokenizer = live_tokenizer(vocabulary, width, lines)
+            tokenizer = live_tokenizer(vocabulary, width, lines, next(iter(code.modules), None))
             why = "that backend was asked for"
             if try_kernel:
                 try:
@@ -62,7 +64,7 @@ def _check_arguments(model: Any, vocabulary: Any, window: Any, lines: Any) -> No
         )
     if vocabulary is None:
         raise LetterpressError("a live model needs its vocabulary, as in letterpress.load(model, stoi)")
-    if window is not None and not (type(window) is int and 1 <= window <= MAX_WINDOW):
+    if window is not None and not (isinstance(window, int | np.integer) and 1 <= window <= MAX_WINDOW):
         raise LetterpressError(f"window must be a whole number from 1 to {MAX_WINDOW:,}")
     if not isinstance(lines, bool | None):
         raise LetterpressError("lines must be True or False")
@@ -92,6 +94,7 @@ def _as_it_is(code: OwnCode, tokenizer: Tokenizer, window: int | None, name: str
         logits_width=found.logits.shape[-1],
         logits_type=NARROW_TYPES.get(found.logits.dtype, "float32"),
         is_causal=found.is_causal,
+        gives_every_position=len(found.logits) > 1,
         sample_text=found.text[:window],
     )
 

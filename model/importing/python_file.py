@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import os
 import runpy
 import sys
 import threading
@@ -22,6 +23,8 @@ _imported_neighbours: set[str] = set()  # the modules that the last file importe
 
 def open_python_file(path: Path, try_kernel: bool = True) -> Model | OwnModel:
     """The file defines `model` and `vocabulary`, and perhaps `window` and `lines`. The model has the file's name."""
+    if not os.path.isfile(path):  # noqa: PTH113 (Path's own raises where it may not look)
+        raise LetterpressError(f"there is no file at {path}, or it may not be read")
     with _lock, _as_a_script(path):
         names = _run(path)
         if missing := [name for name in ("model", "vocabulary") if names.get(name) is None]:

@@ -29,6 +29,7 @@ class OwnCode:
         self.function, self.is_copy = function, is_copy
         self.modules = list(dict.fromkeys(part for module in modules for part in module.modules()))
         self.parameters = list(dict.fromkeys(each for part in self.modules for each in part.parameters(recurse=False)))
+        self.parameter_count = sum(each.numel() for each in self.parameters)
         self.buffers = [each for part in self.modules for each in part.buffers(recurse=False)]
         self._default_device = torch.get_default_device()  # which torch keeps for each thread
         self.device = next((each.device for each in (*self.parameters, *self.buffers)), self._default_device)

@@ -20,6 +20,7 @@ class OwnModel:
     fingerprint: str
     logits_width: int  # with any padding ids
     logits_type: str  # in which torch.multinomial would draw: "float32", "bfloat16" or "float16"
+    gives_every_position: bool  # and not only the last one's logits
     is_causal: bool  # one call gives the logits after each of a text's tokens
     sample_text: list[int]  # one that the code can read
 

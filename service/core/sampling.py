@@ -44,6 +44,7 @@ async def token_sampling(
         mask=_mask(model, allowed, parameters),
         end_tokens=model.tokenizer.ends,
         logits_width=model.logits_width,
+        logits_type=model.logits_type,
         min_tokens=parameters.min_tokens,
         repetition_penalty=parameters.repetition_penalty,
         frequency_penalty=parameters.frequency_penalty,

@@ -2,6 +2,7 @@
 
 from letterpress.model.backends.base import Backend
 from letterpress.model.errors import LetterpressError
+from letterpress.model.own_code.model import OwnModel
 from letterpress.model.storage.model import Model
 from letterpress.model.window import Window, largest_stride
 from letterpress.service.core.parameters import TextParameters
@@ -24,11 +25,18 @@ from letterpress.service.settings import ModelSettings
 class ServedModel:
     """A request keeps the model that it began with, whatever is reloaded meanwhile. The backend holds the weights."""
 
-    def __init__(self, model: Model, backend: Backend, engine: Engine, settings: ModelSettings, stats: Stats) -> None:
+    def __init__(
+        self, model: Model | OwnModel, backend: Backend, engine: Engine, settings: ModelSettings, stats: Stats
+    ) -> None:
         self.name, self.fingerprint, self.defaults = model.name, model.fingerprint, model.defaults
         self.architecture, self.tokenizer = model.architecture, model.tokenizer
         self.verification, self.known_lines = model.verification, model.known_lines
         self.vocabulary_size, self.logits_width = backend.vocabulary_size, model.logits_width
+        if isinstance(model, OwnModel):
+            self.parameters, self.logits_type = model.code.parameter_count, model.logits_type
+        else:
+            self.parameters, self.logits_type = model.architecture.parameters, "float32"
+        self.backend_reason = model.why if isinstance(model, OwnModel) else None
         self.backend, self.engine, self.settings, self.stats = backend, engine, settings, stats
         self.largest_stride = largest_stride(backend.window)
         self.default_window = Window(backend.window, settings.stride or model.defaults.stride)
@@ -38,7 +46,7 @@ class ServedModel:
         self.in_engine = EngineModel(backend, self.kv_cache, Throughput(backend), stats)
         self.tables = Tables(model.tokenizer)
         self.continuations = Continuations(model.tokenizer)
-        self.word_search = WordSearch(model.architecture, self.continuations)
+        self.word_search = WordSearch(self.parameters, model.architecture, self.continuations)
         self.letter_search = None if model.tokenizer.letters else LetterSearch(model.tokenizer, self.continuations)
 
     @property

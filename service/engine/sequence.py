@@ -53,6 +53,7 @@ class Sequence:
         # Each cost is the mean over the sequence, since attention grows along it.
         kind: TokenKind = "decode" if self.output else "score"
         self.max_cached = min(self._end, window.size)  # the most positions that its slot will hold
+        self._splits_passes = backend.splits_passes
         self._prefill_cost = backend.token_cost("prefill", self.max_cached / 2)
         self._scored_cost = backend.token_cost(kind, (self._next_scored + self.max_cached) / 2)
 
@@ -95,6 +96,8 @@ class Sequence:
         assert self.slot is not None
         start, length, output = self.start, len(self.tokens), self.output
         reach = min(self._reach(allowance, pass_cost if output else 0), self._end)
+        if not self._splits_passes:
+            reach = max(reach, min(start + self.window.size, length))
         if output and output.stops:
             reach = min(reach, length + MAX_TOKENS_WITH_STOPS - 1)
         return Row(

@@ -1,6 +1,7 @@
 """`letterpress.load`, and the model that it returns."""
 
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 from letterpress.service.core.complete_word import complete_word
@@ -19,6 +20,7 @@ from letterpress.service.errors import InvalidRequest
 from letterpress.service.library.calls import AsyncMethod, BlockingMethod, Session, fields_of
 from letterpress.service.library.streams import AsyncStream, Stream, StreamMethod
 from letterpress.service.registry.registry import Registry
+from letterpress.service.registry.sources import LiveArguments
 from letterpress.service.settings import ModelSettings
 from letterpress.service.validation import validate
 
@@ -47,6 +49,9 @@ class LanguageModel:
         self._session = session = Session(registry)
         model = session.model()
         self.name, self.fingerprint, self.architecture = model.name, model.fingerprint, model.architecture
+        self.parameters, self.window = model.parameters, model.backend.window
+        self.backend = model.backend.name  # "kernel", "torch", or "module" for the model's own code
+        self.backend_reason = model.backend_reason  # why it runs on its own code; else None
         self.generate = BlockingMethod(session, GenerateParameters, generate)
         self.stream = StreamMethod(session, GenerateParameters, Stream)
         self.next_letter = BlockingMethod(session, NextLetterParameters, next_letter)
@@ -75,17 +80,31 @@ class LanguageModel:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<LanguageModel {self.name}: {self.architecture.parameters:,} parameters>"
+        reason = f", because {self.backend_reason}" if self.backend_reason else ""
+        return f"<LanguageModel {self.name}: {self.parameters:,} parameters, on the {self.backend} backend{reason}>"
 
 
-def load(model: str | os.PathLike[str] | None = None, **settings: Any) -> LanguageModel:
-    """Load a shipped model by name, a model folder, or a model on the Hugging Face hub.
+def load(
+    model: str | os.PathLike[str] | Callable[..., Any] | None = None,
+    vocabulary: Any = None,
+    window: int | None = None,
+    lines: bool | None = None,
+    **settings: Any,
+) -> LanguageModel:
+    """Load a shipped model by name, a model folder, a model on the Hugging Face hub, a Python file, or a live model.
 
-    The keywords are those of `ModelSettings`, such as `threads`, `device` and `precision`.
+    A live model is a `torch.nn.Module`, or any function from [1, time] token ids to logits. The kernel runs it if that
+    gives the same logits, and otherwise its own code does. `vocabulary` is then what `export` takes, or any object with
+    `encode` and `decode`. `window` is the most tokens that your loop gives the model, if the model does not show that.
+    `lines` says that token 0 starts and ends each sample, as in makemore.
+
+    The other keywords are those of `ModelSettings`, such as `threads`, `device` and `precision`.
     """
-    if not isinstance(model, str | os.PathLike | None):
-        raise InvalidRequest(f"load takes a name or a folder, not a {type(model).__name__}; see letterpress.export")
     checked = validate(ModelSettings, fields_of((), settings, ""), from_text=True)
+    if not isinstance(model, str | os.PathLike | None):
+        return LanguageModel(Registry([LiveArguments(model, vocabulary, window, lines)], checked))
+    if any(each is not None for each in (vocabulary, window, lines)):
+        raise InvalidRequest("vocabulary, window and lines are for a live model; a folder or a file has its own")
     return LanguageModel(Registry([] if model is None else [os.fspath(model)], checked))
 
 

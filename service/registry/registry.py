@@ -8,14 +8,13 @@ from typing import NamedTuple
 from letterpress.model.backends.startup import Launcher
 from letterpress.model.errors import LetterpressError
 from letterpress.model.hardware import resident_bytes, usable_cores
-from letterpress.model.locating import open_model
 from letterpress.service.core.served import ServedModel
 from letterpress.service.engine.admission import RequestMemory
 from letterpress.service.engine.engine import Engine
 from letterpress.service.engine.stats import Stats
 from letterpress.service.errors import UnknownModel
 from letterpress.service.registry.memory_plan import plan_memory
-from letterpress.service.registry.sources import Location, Source, find_sources
+from letterpress.service.registry.sources import Given, LiveArguments, Location, Source, find_sources, open_source
 from letterpress.service.settings import ModelSettings
 
 MAX_LISTED = 100  # names in an error
@@ -28,8 +27,8 @@ class Loaded(NamedTuple):
 
 
 class Registry:
-    def __init__(self, given: Sequence[str | ServedModel], settings: ModelSettings) -> None:
-        """`given` holds model folders, folders of those, and the names of shipped and hub models.
+    def __init__(self, given: Sequence[Given], settings: ModelSettings) -> None:
+        """`given` holds model folders, folders of those, Python files, live models, and shipped or hub names.
 
         It may also hold models that another registry has loaded. Those stay on that registry's engine.
         """
@@ -110,11 +109,14 @@ class Registry:
             )
         return Loaded(source, model)
 
-    def _start(self, name: str | None, launcher: Launcher) -> ServedModel:
+    def _start(self, location: str | LiveArguments | None, launcher: Launcher) -> ServedModel:
         launcher.prepare()
-        model = open_model(name)
+        model = open_source(location, try_kernel=self._settings.backend != "module")
         backend = launcher.start(model, self._settings.max_batch)
-        return ServedModel(model, backend, self.engine, self._settings, self._stats[model.name])
+        served = ServedModel(model, backend, self.engine, self._settings, self._stats[model.name])
+        if served.backend_reason and self._settings.backend != "module":
+            log.warning("%s runs on its own code (the module backend), because %s", model.name, served.backend_reason)
+        return served
 
     def _serve(self, loaded: list[Loaded]) -> None:
         if not loaded:

@@ -27,10 +27,10 @@ MAY_NOT_FIND: dict[int | str, Any] = {404: {"model": ErrorReply}}
 class ModelReply(BaseModel):
     name: str
     parameters: int
-    tied: bool
-    blocks: int
-    heads: int
-    width: int
+    tied: bool | None = Field(description="This and the next three are null for a model that runs on its own code.")
+    blocks: int | None
+    heads: int | None
+    width: int | None
     window: int
     unit: str = Field(description="What a token is: a letter, a subword or a word.")
     vocabulary: list[str] | None = Field(description="The letters in token order; null unless the unit is a letter.")
@@ -43,7 +43,8 @@ class ModelReply(BaseModel):
     sampler: SamplerName = Field(description="The default of a request's.")
     verification: Verification | None = Field(description="What an imported model's settings rest on.")
     device: str
-    backend: str
+    backend: str = Field(description="kernel, torch, or module for the model's own code.")
+    backend_reason: str | None = Field(description="Why the model runs on its own code; else null.")
     precision: Precision
     threads: int
     fingerprint: str = Field(description="Of the weights, the architecture and the vocabulary.")
@@ -124,15 +125,15 @@ def _describe(model: ServedModel, registry: Registry, settings: AppSettings) -> 
     }
     return ModelReply(
         name=model.name,
-        parameters=shape.parameters,
-        tied=shape.tied,
-        blocks=shape.blocks,
-        heads=shape.heads,
-        width=shape.width,
-        window=shape.window,
+        parameters=model.parameters,
+        tied=shape.tied if shape else None,
+        blocks=shape.blocks if shape else None,
+        heads=shape.heads if shape else None,
+        width=shape.width if shape else None,
+        window=backend.window,
         unit=tokenizer.unit,
         vocabulary=tokenizer.letters,
-        vocabulary_size=shape.vocabulary_size,
+        vocabulary_size=backend.vocabulary_size,
         start_token=tokenizer.start,
         end_token=tokenizer.end,
         reads_lines=tokenizer.reads_lines,
@@ -142,6 +143,7 @@ def _describe(model: ServedModel, registry: Registry, settings: AppSettings) -> 
         verification=model.verification,
         device=backend.device,
         backend=backend.name,
+        backend_reason=model.backend_reason,
         precision=backend.precision,
         threads=backend.threads,
         fingerprint=model.fingerprint,

@@ -55,9 +55,9 @@ def typed_word(text: str) -> str:
 
 
 class WordSearch:
-    def __init__(self, shape: Architecture, continuations: Continuations) -> None:
-        self._continuations, self._parameters = continuations, shape.parameters
-        self._kv_numbers = 2 * shape.blocks * shape.kv_heads * shape.head_size  # of one position
+    def __init__(self, parameters: int, shape: Architecture | None, continuations: Continuations) -> None:
+        """`shape` is None for a model's own code, which has no KV cache."""
+        self._continuations, self._parameters, self._shape = continuations, max(parameters, 1), shape
         pieces = continuations.pieces
         # By offset. A part of a character gets the benefit of the doubt.
         self._ends_word = ~np.array([in_word(chr(byte)) for byte in range(256)])[pieces.bytes]
@@ -78,7 +78,7 @@ class WordSearch:
     ) -> list[tuple[str, float]]:
         words = _Words(typed, count, banned)
         root, reaches = await self._continuations.begin(request, window, context)
-        steps_left, moves_left = self._max_steps(len(root.tokens)), self._max_moves(window)
+        steps_left, moves_left = self._max_steps(window, len(root.tokens)), self._max_moves(window)
         open_branches = [branch for reach in reaches for branch in self._enter(reach, words, steps_left)]
         open_branches = self._advance([root], open_branches, words, steps_left)
         del root, reaches  # their arrays are large, and the search may wait long
@@ -117,9 +117,13 @@ class WordSearch:
     def _stays_in_word(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
         return self._word_ends_before[ends] == self._word_ends_before[starts]
 
-    def _max_steps(self, length: int) -> int:
-        price = STEP_PRICE * self._parameters + KV_PRICE * self._kv_numbers * length
-        return min(max(int(MAX_STEP_WORK / price), BATCH), MAX_STEPS)
+    def _max_steps(self, window: Window, length: int) -> int:
+        if shape := self._shape:
+            kv_numbers = 2 * shape.blocks * shape.kv_heads * shape.head_size * length
+            steps = MAX_STEP_WORK / (STEP_PRICE * self._parameters + KV_PRICE * kv_numbers)
+        else:  # each step computes its window again
+            steps = MAX_MOVE_WORK / (self._parameters * min(length, window.size))
+        return min(max(int(steps), BATCH), MAX_STEPS)
 
     def _max_moves(self, window: Window) -> float:
         return MAX_MOVE_WORK / (self._parameters * max(window.move_cost, 1))

@@ -94,6 +94,19 @@ def test_with_composes_settings_all_of_the_models_folder_is_served_and_reloaded(
         wait_until(lambda: names() == ["names", "rivers", "towns"])
 
 
+def test_with_composes_settings_a_python_file_in_the_models_folder_is_served(tmp_path):
+    environment = compose_services(folder=tmp_path, LETTERPRESS_MODEL="models/mine.py")["letterpress"]["environment"]
+    models = tmp_path / "models"
+    models.mkdir()
+    (models / "design.py").write_text("from torch.nn import Embedding as Bigram")
+    (models / "mine.py").write_text("from design import Bigram\nmodel, vocabulary = Bigram(3, 3), 'abc'")
+    with serving_process(
+        tmp_path / "log", env=os.environ | {"LETTERPRESS_MODEL": environment["LETTERPRESS_MODEL"]}
+    ) as served:
+        assert served.generate(model="mine", prompt="a", max_tokens=5)["usage"]["completion_tokens"] == 5
+    assert sorted(path.name for path in models.iterdir()) == ["design.py", "mine.py"]  # the mount is read-only
+
+
 def test_a_folder_that_the_service_may_not_read_is_refused_with_a_remedy_that_works():
     """To the container's user, the mode 0600 that save_pretrained gives is what 0200 is to the owner."""
     folder = random_model(Path("mounted"))

@@ -6,7 +6,9 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.harness import SHAKESPEARE, STORY, random_model, serving
+import letterpress
+from tests.harness import LETTERS, SHAKESPEARE, STORY, random_model, serving
+from tests.model.own_designs import DESIGNS, WINDOW
 from tests.playground.models import KNOWN_NAMES, words_model
 from tests.playground.user import LENGTH
 
@@ -140,3 +142,16 @@ def test_markup_stays_text(user, tmp_path):
         user.write()
         expect(user.page.locator("#runs")).to_contain_text(markup)
         expect(user.page.locator("img")).to_have_count(1)  # the logo
+
+
+def test_a_models_own_code_has_every_panel_but_attention(user):
+    with letterpress.load(DESIGNS["lstm"](), LETTERS, WINDOW) as gpt, gpt.serve(port=0) as server:
+        asked = []
+        user.page.on("request", lambda request: asked.append(request.url))
+        user.open(server.url, "a la")
+        expect(user.page.locator("#looking")).to_be_hidden()
+        expect(user.page.locator("#about")).to_have_attribute("title", re.compile("because the model uses an LSTM"))
+        expect(user.letters).not_to_have_count(0)
+        expect(user.words).not_to_have_count(0)
+        assert user.write() == "a la" + user.run_curl()["text"]
+        assert not any(url.endswith("/inspect") for url in asked)

@@ -116,7 +116,7 @@ def test_a_notebooks_own_kinds_of_value(gpt):
         (lambda gpt: gpt.stream(["a", "b"]), "prompt"),
         (lambda gpt: gpt.score(), "text"),
         (lambda gpt: letterpress.load("nowhere"), "no model folder at nowhere"),
-        (lambda gpt: letterpress.load(5), "a name or a folder"),
+        (lambda gpt: letterpress.load(5), "a name, a folder"),
         (lambda gpt: letterpress.load(threads=0), "threads"),
         (lambda gpt: letterpress.load(devise="cpu"), "did you mean device"),
     ],

@@ -8,6 +8,7 @@ const WARM_UP = 64; // tokens after a cut, which have too little before them for
 
 export const about = (model) => ({ model: model.name, unknown: "skip" });
 export const seesLetters = (model) => model.unit !== "word";
+export const showsAttention = (model) => model.limits.max_inspect_tokens > 0; // a model's own code does not
 
 // Past the window, each token costs a whole window unless the window moves in strides.
 export const inStrides = (model) => ({ ...about(model), stride: model.limits.max_stride });
@@ -31,6 +32,7 @@ let lastInspection = null; // a reply can take megabytes, and typing at a long t
 // The window at the text's end, or the text's start where the service inspects less than that. No position looks
 // ahead, so the start is computed as in the whole text. A piece from the end would be another computation.
 export async function inspect(signal, model, text) {
+  if (!showsAttention(model)) return null;
   const prompt = model.limits.max_inspect_tokens < model.window ? await inspectableStart(signal, model, text) : text;
   if (lastInspection?.model !== model || lastInspection.prompt !== prompt) {
     lastInspection = { model, prompt, reply: await post("inspect", { ...about(model), prompt }, signal) };

@@ -1,5 +1,6 @@
 // Where the chosen position looks. It follows the mouse over the map until a click or a key holds it.
 
+import { showsAttention } from "../client/questions.js";
 import { state, update, watch } from "../state/store.js";
 import { quoted, visible } from "../text/letters.js";
 import { drawMap } from "./attention-map.js";
@@ -15,7 +16,8 @@ const within = (position) => Math.max(0, Math.min(position, tokens().length - 1)
 const chosen = () => within(state.gaze.held ?? state.gaze.hovered ?? Infinity);
 
 export function showAttention() {
-  watch(() => [state.model?.blocks, state.model?.heads], showPickers);
+  watch(() => [state.model], (model) => (byId("looking").hidden = model !== null && !showsAttention(model)));
+  watch(() => [state.model?.blocks ?? 0, state.model?.heads ?? 0], showPickers);
   watch(() => [JSON.stringify(tokens())], () => look({ held: null, hovered: null }));
   watch(() => [state.attention], showExtent);
   watch(() => [state.attention.reply, state.gaze.block, state.gaze.head, chosen()], show);
@@ -33,7 +35,7 @@ export function showAttention() {
   };
 }
 
-function showPickers(blocks = 0, heads = 0) {
+function showPickers(blocks, heads) {
   for (const [name, length] of [["block", blocks], ["head", heads]]) {
     byId(name).replaceChildren(...Array.from({ length }, (_, index) => new Option(index + 1)));
   }

@@ -24,11 +24,12 @@ function showModel(model, names) {
   picker.hidden = names.length < 2;
   picker.replaceChildren(...names.map((name) => new Option(name, name, false, name === model.name)));
   const facts = [
-    counted(model.parameters, "parameter"),
+    ...(model.parameters ? [counted(model.parameters, "parameter")] : []), // a function may show none
     `a window of ${counted(model.window, model.unit)}`,
     `${model.backend} on ${model.device}`,
   ];
   setText(byId("about"), (picker.hidden ? [model.name, ...facts] : facts).join(" · "));
+  byId("about").title = model.backend_reason ? `Its own code runs it, because ${model.backend_reason}.` : "";
   document.body.dataset.unit = model.unit;
 }
 
