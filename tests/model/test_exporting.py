@@ -70,6 +70,14 @@ def test_a_twist_that_is_not_served_is_refused(twist, message):
         assert line in str(refusal.value) and line not in refusal.value.cause
 
 
+def test_a_banned_token_does_not_hide_a_twist():
+    fits, differs = (as_if_trained(design(blocks=1, heads=(1, 1), twist=twist)) for twist in (None, "ALiBi"))
+    fits.part.head.bias.data[0] = differs.part.head.bias.data[0] = -1e9
+    assert convert_module(fits, LETTERS).origin["largest_difference"] < 1e-4
+    with pytest.raises(DoesNotFit, match="attention or its positions differ"):
+        convert_module(differs, LETTERS)
+
+
 class Recurrent(nn.Module):
     def __init__(self):
         super().__init__()

@@ -16,6 +16,7 @@ from letterpress.model.importing.reading.checkpoint import Records
 from letterpress.model.user_model import device_of, read_logits, summary
 
 MAX_LOGITS = 1 << 22  # that are kept of one text; beyond that, positions are left out at even distances
+RULED_OUT = 100  # a logit this far below the highest has no probability in float32
 
 
 class LiveModel:
@@ -46,9 +47,11 @@ class LiveModel:
     def logits(self, tokens: Tensor) -> Tensor:
         """[texts, time] -> [texts, kept positions, width], or [texts, 1, width] from a model that gives only the last.
 
-        Each text goes in alone, as in a notebook's loop.
+        Each text goes in alone, as in a notebook's loop. No logit is returned below `floor_of` them, so that a token
+        that is banned with -1e9 does not make every other difference look like rounding.
         """
-        return torch.stack([self._kept_logits(text).float().cpu() for text in tokens])
+        logits = torch.stack([self._kept_logits(text).float().cpu() for text in tokens])
+        return logits.maximum(floor_of(logits))
 
     def _kept_logits(self, text: Tensor) -> Tensor:
         kept = self.kept_positions(len(text))
@@ -93,6 +96,11 @@ class _LimitedHead(TorchFunctionMode):
             if hidden.shape[:-1] == (1, self._length) and matrix.ndim == 2 and self._logits_width in matrix.shape:
                 arguments = (hidden[:, self._kept], matrix, *others)
         return function(*arguments, **(keywords or {}))
+
+
+def floor_of(logits: Tensor) -> Tensor:
+    """For each position, the logit below which a token is ruled out."""
+    return logits.amax(-1, keepdim=True) - RULED_OUT
 
 
 def call_name(function: Callable[..., Any]) -> str:

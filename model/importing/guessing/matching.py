@@ -9,7 +9,7 @@ from torch import Tensor
 
 from letterpress.model.gpt import GPT, attend_to_the_past
 from letterpress.model.importing.guessing.assembling import Impossible, assemble
-from letterpress.model.importing.guessing.live import LiveModel
+from letterpress.model.importing.guessing.live import LiveModel, floor_of
 from letterpress.model.importing.guessing.search import Options, combinations, descend, options_for, usual_settings
 from letterpress.model.importing.guessing.settings import Settings
 from letterpress.model.importing.guessing.tracing import Trace
@@ -32,6 +32,8 @@ class Probe:
     def __init__(self, live: LiveModel, tokens: Tensor, parts: Parts) -> None:
         self.tokens, self.expected, self._parts = tokens, live.logits(tokens), parts
         self._positions = live.kept_positions(tokens.shape[1])[-self.expected.shape[1] :]
+        floor = floor_of(self.expected)
+        self._floors = floor.where(self.expected == floor, -math.inf)  # of the tokens that the model rules out
         self._is_log_softmax = bool(self.expected.logsumexp(-1).abs().max() < TOLERANCE)
         self.tolerance = max(TOLERANCE, RELATIVE_TOLERANCE * self.expected.abs().max().item())
         self.rounding = ROUNDING * self.expected.square().mean().sqrt().item()
@@ -69,7 +71,7 @@ class Probe:
         gpt = GPT.from_tensors(*assemble(self._parts, settings, len(self._parts.token_table), self.tokens.shape[1]))
         hidden = gpt.hidden_states(self.tokens, torch.arange(self.tokens.shape[1]), attend_to_the_past)[-1]
         logits = gpt.logits(hidden[:, self._positions])
-        return (logits.log_softmax(-1) if self._is_log_softmax else logits) - self.expected
+        return (logits.log_softmax(-1) if self._is_log_softmax else logits).maximum(self._floors) - self.expected
 
 
 def live_options(parts: Parts, traced: Trace) -> Options:
