@@ -65,7 +65,7 @@ def wrapping_tokens(library: Any) -> tuple[int | None, int | None]:
 
 def _has_every_byte(library: Any, definition: dict[str, Any]) -> bool:
     has_byte_letters = all(library.token_to_id(letter) is not None for letter in byte_alphabet())
-    return has_byte_letters and has_step(definition, "ByteLevel") or _falls_back_on(library, bytes(range(256)))
+    return (has_byte_letters and has_step(definition, "ByteLevel")) or _falls_back_on(library, bytes(range(256)))
 
 
 def _falls_back_on(library: Any, utf8: bytes) -> bool:

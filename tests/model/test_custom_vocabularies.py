@@ -3,7 +3,6 @@
 import dataclasses
 import random
 import re
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -14,77 +13,7 @@ from letterpress.model.importing.vocabulary import live_tokenizer, tokenizer_for
 from letterpress.model.storage.folder import read_model, write_model
 from letterpress.model.tokenizers.spelling import UnknownLetters
 from tests.harness import random_model
-from tests.model.vocabularies import CORPUS
-
-TEXT = " ".join(CORPUS[:3])
-PROMPTS = ["The quick brown fox", *CORPUS[:3]]
-
-
-class Table:
-    """Tokens in a list. `split` and `join` are the owner's rules, and `wrap` is what encode does with the ids."""
-
-    def __init__(self, split, join="".join, names=(), first_id=0, wrap=list):
-        tokens = [*names, *sorted({token for text in (TEXT, *PROMPTS) for token in split(text)})]
-        self.itos = dict(enumerate(tokens, first_id))
-        self.stoi = {name: token for token, name in self.itos.items()}
-        self.split, self.join, self.wrap, self.size = split, join, wrap, first_id + len(tokens)
-
-    def encode(self, text):
-        return self.wrap([self.stoi[name] for name in self.split(text)])
-
-    def decode(self, ids):
-        return self.join([self.itos[token] for token in ids])
-
-
-class BytePairs:
-    def __init__(self, errors="replace", first_space=""):
-        self.bytes, self.merges = [bytes([byte]) for byte in range(256)], []
-        self.errors, self.first_space, self.size = errors, first_space, 296
-        while len(self.bytes) < self.size:
-            ids = self.encode(TEXT + " 日本 語語 😀😁 ééà" * 2)
-            (left, right), _ = Counter(zip(ids, ids[1:], strict=False)).most_common(1)[0]
-            self.merges.append((left, right))
-            self.bytes.append(self.bytes[left] + self.bytes[right])
-
-    def encode(self, text):
-        ids = (self.first_space + text).encode().decode("latin-1")
-        for token, (left, right) in enumerate(self.merges, 256):
-            ids = ids.replace(chr(left) + chr(right), chr(token))
-        return list(map(ord, ids))
-
-    def decode(self, ids):
-        return b"".join(self.bytes[token] for token in ids).decode(errors=self.errors).removeprefix(self.first_space)
-
-
-def words_and_marks(text):
-    return re.findall(r"\w+|[^\w\s]", text)
-
-
-def marked_halves(text):
-    return [part for word in text.split() for part in ([word[:2] + "@@", word[2:]] if word[2:] else [word])]
-
-
-def tidy(words):
-    return re.sub(r"([($]) ", r"\1", re.sub(r" ([,.?!;)])", r"\1", " ".join(words)))
-
-
-VOCABULARIES = {
-    "letters": (lambda: Table(list), "letter"),
-    "letters in a tensor": (lambda: Table(list, wrap=lambda ids: torch.tensor([ids], dtype=torch.int64)), "letter"),
-    "lower case letters": (lambda: Table(lambda text: list(text.lower())), "letter"),
-    "letters after a start token": (lambda: Table(list, names=["<s>"], wrap=lambda ids: [0, *ids]), "letter"),
-    "two start tokens": (lambda: Table(list, names=["<s>", "[EN]"], wrap=lambda ids: [0, 1, *ids]), "letter"),
-    "ids that do not decode": (lambda: Table(list, first_id=3), "letter"),
-    "a decoder that strips": (lambda: Table(list, lambda letters: "".join(letters).strip()), "letter"),
-    "words": (lambda: Table(str.split, " ".join), "word"),
-    "empty words": (lambda: Table(lambda text: text.split(" "), " ".join), "word"),
-    "spaces as words": (lambda: Table(lambda text: re.split(r"([,.\s])", text)), "subword"),
-    "words with tidy marks": (lambda: Table(words_and_marks, tidy), "word"),
-    "halves of words": (lambda: Table(marked_halves, lambda parts: " ".join(parts).replace("@@ ", "")), "word"),
-    "byte pairs": (BytePairs, "subword"),
-    "byte pairs after a space": (lambda: BytePairs(first_space=" "), "subword"),
-    "byte pairs that ignore errors": (lambda: BytePairs("ignore"), "subword"),
-}
+from tests.model.vocabularies import CUSTOM, PROMPTS, BytePairs, Table, tidy, words_and_marks
 
 
 def written(tokenizer, context, tokens, generator):
@@ -97,9 +26,9 @@ def written(tokenizer, context, tokens, generator):
     return utf8.decode(errors="replace")
 
 
-@pytest.mark.parametrize("name", VOCABULARIES)
+@pytest.mark.parametrize("name", CUSTOM)
 def test_the_owners_tokens_and_the_owners_text(name):
-    make, unit = VOCABULARIES[name]
+    make, unit = CUSTOM[name]
     theirs, generator = make(), random.Random(1)
     ours = live_tokenizer(theirs, theirs.size + 7)
     assert (ours.unit, len(ours.pieces)) == (unit, theirs.size)
@@ -155,7 +84,7 @@ def test_letters_that_encode_refuses_are_respelt_named_or_skipped():
     ],
 )
 def test_words_that_encode_refuses_are_named_or_skipped(name, kept, unknown):
-    theirs = VOCABULARIES[name][0]()
+    theirs = CUSTOM[name][0]()
     if name == "empty words":
         del theirs.stoi[""]  # so the gap that a skipped word leaves is refused too
     ours = live_tokenizer(theirs, theirs.size)

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from letterpress.model.errors import LetterpressError
 from letterpress.model.tokenizers.base import SPECIAL_NAME, PieceReader, Tokenizer
@@ -31,22 +31,25 @@ class CustomTokenizer(Tokenizer):
         self.start, self.ends = next(iter(self._before), None), tuple(ends or self._after[-1:])
 
         # The ids after the last one that is used only pad the model's table.
-        used = {*range(codec.size)} - self.undecodable | {*self._before, *self.ends}
+        used = (set(range(codec.size)) - self.undecodable) | {*self._before, *self.ends}
         self.pieces = [piece or b"" for piece in found[: max(used) + 1]]
         self.special = frozenset(range(len(self.pieces))) - plain.keys()
         self._pieces_add_up = probe.pieces_add_up(self.pieces, sorted(used - self.undecodable))
 
-        if self._has_a_token_for_each(plain):
-            self.unit, self.letters = "letter", [texts.get(token, f"<{token}>") for token in range(len(self.pieces))]
-        else:
-            is_words = probe.joins_with_spaces and not any(text[0].isalnum() for text in plain.values())
-            self.unit = "word" if is_words else "subword"
+        self.unit = self._unit_of(plain, probe.joins_with_spaces)
+        if self.unit == "letter":
+            self.letters = [texts.get(token, f"<{token}>") for token in range(len(self.pieces))]
+        # Only a vocabulary that reads each of its letters alone can respell a text letter by letter.
         letters = set("".join(plain.values())) - {BROKEN}
         self._alphabet = Alphabet(self._can_read) if self.unit != "word" and all(map(self._can_read, letters)) else None
 
-    def _has_a_token_for_each(self, letters: dict[int, str]) -> bool:
-        text = "".join(letters.values())
-        return len(text) == len(letters) and self._can_read(text) and self.encode(text) == list(letters)
+    def _unit_of(self, plain: dict[int, str], joins_with_spaces: bool) -> Literal["letter", "subword", "word"]:
+        """`plain` has the text of each token that is not special."""
+        joined = "".join(plain.values())
+        if len(joined) == len(plain) and self._can_read(joined) and self.encode(joined) == list(plain):
+            return "letter"
+        continues_words = any(text[0].isalnum() for text in plain.values())
+        return "word" if joins_with_spaces and not continues_words else "subword"
 
     def _can_read(self, text: str) -> bool:
         return not text or self._codec.try_encode(text) is not None
