@@ -15,6 +15,7 @@ from letterpress.service.settings import Settings
 from tests.harness import COMMAND, LETTERS, ROOT, SHAKESPEARE, Client, letterpress, serving
 from tests.model.layouts import NANOGPT, state_dict
 from tests.model.own_designs import Transformer, built, own_text
+from tests.service.hosts import hosting
 
 
 def blocks(page, language):
@@ -98,6 +99,17 @@ def test_the_python_example(client, capsys):
     printed = capsys.readouterr().out
     assert printed.startswith(client.generate(prompt="ROMEO:", max_tokens=45, seed=2)["text"])
     assert "\nlord\n" in printed and printed.endswith("(4, 4, 5, 5)\n")
+
+
+def test_the_python_pages_other_examples(client, capsys):
+    _, with_asyncio, serving_, mounting = blocks("docs/python.md", "python")
+    exec(with_asyncio, {})
+    assert capsys.readouterr().out.startswith(client.generate(prompt="ROMEO:", seed=2)["text"])
+    exec(serving_.replace("8000", "0"), {})
+    assert capsys.readouterr().out.startswith("http://127.0.0.1:")
+    exec(mounting, names := {})
+    with hosting(names["app"], "uvicorn with h11", "/lm") as theirs:
+        assert theirs.get("/model").json()["limits"]["max_queue"] == 64
 
 
 def test_every_setting_is_documented_and_every_link_leads_somewhere():
