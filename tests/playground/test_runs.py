@@ -53,7 +53,8 @@ def test_a_stopped_run_of_subwords_replays_as_far_as_it_came(user, subwords):
 
 
 def test_a_slider_leaves_the_text_its_place_and_its_curl(user, client):
-    user.open(client.url, "O\n" * 14)
+    user.open(client.url, "O\n" * 20)  # tall enough to scroll, whatever is written after it
+    user.set("Seed", 1)
     written, status = user.write(), user.status.text_content()
     user.text.evaluate("view => view.scrollTop = 40")
     for name, value in {"Temperature": 1.5, "Top-k": 3, "Length": 20}.items():
@@ -62,7 +63,7 @@ def test_a_slider_leaves_the_text_its_place_and_its_curl(user, client):
     expect(user.letters).to_have_count(3)
     assert user.text.evaluate("view => view.scrollTop") == 40
     assert (user.shown(), user.status.text_content()) == (written, status)
-    assert "O\n" * 14 + user.run_curl()["text"] == written
+    assert "O\n" * 20 + user.run_curl()["text"] == written
 
 
 def test_a_slider_leaves_a_run_going(user, proxy, client):
