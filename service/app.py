@@ -23,7 +23,7 @@ from letterpress.service.metrics import Metrics
 from letterpress.service.registry.registry import Registry
 from letterpress.service.routes import native, pages, status
 from letterpress.service.routes.openai import completions
-from letterpress.service.settings import AppSettings
+from letterpress.service.settings import AppSettings, ServerSettings
 
 POSTS = [*native.ROUTES, *completions.ROUTES]
 
@@ -59,12 +59,14 @@ class Service:
         return 0 if is_hurried() else max(left, 0)
 
     def _build_app(self, settings: AppSettings) -> FastAPI:
+        is_observed = not isinstance(settings, ServerSettings)  # on our own server, the search for a tracer is wasted
         app = FastAPI(
             title="Letterpress",
             version=version("letterpress"),
             docs_url=None,  # pages.py serves it, with no CDN
             redoc_url=None,
             redirect_slashes=False,
+            telemetry={"tracing": is_observed, "metrics": is_observed, "logs": is_observed},
             dependencies=[Security(HTTPBearer(auto_error=False))] if settings.api_key else [],  # for /docs to ask
             exception_handlers={HTTPException: _explain, LetterpressError: _explain},
         )
