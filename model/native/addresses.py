@@ -6,7 +6,9 @@ Whoever hands out an address keeps the array alive, and answers for its type.
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 SPAN = np.dtype([("address", "i8"), ("length", "i8")], align=True)  # all zeros is an empty array
@@ -42,3 +44,16 @@ def record_at(typer: Any, address: Any, dtype: Any) -> Any:
         return builder.inttoptr(values[0], context.get_value_type(dtype.dtype))
 
     return dtype.dtype(types.intp, dtype), generate
+
+
+@intrinsic
+def call_at(typer: Any, address: Any, integers: Any) -> Any:
+    """Call the `Linked` function at an address with a tuple of integers."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        arguments = cgutils.unpack_tuple(builder, values[1])
+        function_type = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        builder.call(builder.inttoptr(values[0], function_type.as_pointer()), arguments)
+        return context.get_dummy_value()
+
+    return types.void(types.intp, types.UniTuple(types.intp, len(integers))), generate

@@ -67,11 +67,13 @@ class Linked:
         self._signature = numba.void(*[numba.intp] * function.__code__.co_argcount)
         self.call = numba.types.ExternalFunction(f"letterpress_{function.__name__}", self._signature)
 
-    def link(self) -> None:
+    def link(self) -> int:
+        """Returns its address, which `call_at` takes."""
         self.entry.compile(self._signature)
         result = self.entry.overloads[self._signature.args]
         address = result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
         binding.add_symbol(self.call.symbol, address)
+        return address
 
 
 @contextlib.contextmanager

@@ -12,11 +12,11 @@ from letterpress.model.backends.cpu.thread_group import (
     barrier,
     is_contended,
     join_columns,
-    nanoseconds,
     portion_for,
 )
 from letterpress.model.backends.cpu.weights import Weights
 from letterpress.model.backends.passes import Batch, Work, conclude_pass, plan_pass
+from letterpress.model.native.clock import nanoseconds
 from letterpress.model.native.compiler import compiled, constant, entry_without_gil
 
 FIRST_INDEX = constant(0)

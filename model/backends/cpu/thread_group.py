@@ -1,16 +1,15 @@
 """A thread group computes one forward pass together. This file divides the pass, and makes the threads wait."""
 
 import platform
-import time
 from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from letterpress.model.backends.passes import Batch
+from letterpress.model.native.clock import nanoseconds
 from letterpress.model.native.compiler import compiled, inlined
 from letterpress.model.native.vectors import call
 
@@ -136,15 +135,3 @@ def _pause(typer: Any) -> Any:
 @intrinsic
 def _yield_core(typer: Any) -> Any:
     return types.int32(), lambda context, builder, signature, values: call(builder, "sched_yield", ir.IntType(32))
-
-
-@intrinsic
-def nanoseconds(typer: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        number = ir.IntType(64)
-        timespec = cgutils.alloca_once(builder, ir.ArrayType(number, 2))
-        call(builder, "clock_gettime", ir.IntType(32), ir.IntType(32)(time.CLOCK_MONOTONIC), timespec)
-        seconds, rest = cgutils.unpack_tuple(builder, builder.load(timespec), 2)
-        return builder.add(builder.mul(seconds, number(10**9)), rest)
-
-    return types.int64(), generate
