@@ -68,7 +68,10 @@ class Backend(ABC):
 
     @abstractmethod
     def advance(self, rows: Sequence[Row], worker: int = 0, all_threads: bool = True) -> list[Result]:
-        """Run the rows to their ends. `all_threads` says that no other worker is busy, so every thread may help."""
+        """Run the rows to their ends, though one with a slow grammar may stop before it has taken all its steps.
+
+        `all_threads` says that no other worker is busy, so every thread may help.
+        """
 
     @abstractmethod
     def token_cost(self, kind: TokenKind, context: float) -> float:

@@ -14,6 +14,7 @@ from numba.extending import register_jitable
 
 from letterpress.model.backends.base import Result, Row, Trace
 from letterpress.model.native.addresses import record_at
+from letterpress.model.native.clock import nanoseconds
 from letterpress.model.native.compiler import entry
 from letterpress.model.native.vectors import LANES, load, padded, store
 from letterpress.model.sampling.distribution import are_finite
@@ -21,6 +22,9 @@ from letterpress.model.sampling.step import STATE, draw_token, note_token
 from letterpress.model.window import window_start
 
 register_jitable(window_start)
+
+# A row whose grammar has taken this long stops early, so that it holds up no other. Its tokens are the same either way.
+MAX_GRAMMAR_NANOSECONDS = 2_000_000
 
 
 class Progress(NamedTuple):
@@ -40,6 +44,7 @@ class Progress(NamedTuple):
     start: int = 0  # of the window
     ended: int = False
     overflowed: int = False
+    grammar_nanoseconds: int = 0
 
 
 PROGRESS = np.dtype([(name, "i8") for name in Progress._fields], align=True)
@@ -149,15 +154,17 @@ class Packer:
         numbers = work.rows.view(np.int64).reshape(-1, len(Progress._fields)).tolist()  # quicker than by field
         results = []
         for row, progress in zip(rows, map(Progress._make, numbers), strict=True):
-            generated, logits = [], None
+            generated, logits, error = [], None, None
             if row.sampler and row.steps:
                 offset = progress.tokens_offset
                 generated = work.tokens[offset + progress.given : offset + progress.length].tolist()
                 row.sampler.tokens_left -= len(generated)
+                if progress.ended and row.sampler.error:
+                    error = f"the pattern or schema {row.sampler.error}"
             if row.keep_logits:
                 offset = progress.logits_offset
                 logits = work.logits[offset + row.first_scored : offset + progress.end]
-            results.append(Result(generated, logits, ended=progress.ended != 0, overflowed=progress.overflowed != 0))
+            results.append(Result(generated, logits, progress.ended != 0, progress.overflowed != 0, error))
         return results
 
 
@@ -206,8 +213,12 @@ def conclude_pass(work: Work, batch: Batch, logits: np.ndarray, weights: np.ndar
             row.overflowed = True
         elif row.sampler and at + 1 >= row.given:
             state = record_at(row.sampler, STATE)
+            began = nanoseconds() if state.cursor else 0
             token, _ = draw_token(state, logits[index], work.vocabulary_size, weights)
             work.tokens[row.tokens_offset + at + 1] = token
             row.length = at + 2
-            if note_token(state, token):
-                row.ended, row.end = True, at + 1
+            row.ended = note_token(state, token)
+            if began:
+                row.grammar_nanoseconds += nanoseconds() - began
+            if row.ended or row.grammar_nanoseconds > MAX_GRAMMAR_NANOSECONDS:
+                row.end = at + 1

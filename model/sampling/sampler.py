@@ -12,12 +12,14 @@ from letterpress.model.native.vectors import LANES
 from letterpress.model.sampling import distribution
 from letterpress.model.sampling.distribution import log_softmax, order_by_weight
 from letterpress.model.sampling.generator import seed_generator
+from letterpress.model.sampling.grammar import preparing
+from letterpress.model.sampling.grammar.cursor import Cursor, Grammar
+from letterpress.model.sampling.grammar.errors import GrammarError
 from letterpress.model.sampling.rounding import DROPPED_BITS
-from letterpress.model.sampling.step import SEEN, STATE, draw_token
-from letterpress.model.sampling.table import StateTable
+from letterpress.model.sampling.step import SEEN, STATE, draw_token, note_token
 
 OBJECT_BYTES = 1536  # Python's own objects around a sampler's arrays
-SMALLEST_PENALTY, LARGEST_PENALTY = 1e-30, 1e30  # float32 holds these, and sees no difference beyond them
+MIN_PENALTY, MAX_PENALTY = 1e-30, 1e30  # float32 holds these, and sees no difference beyond them
 
 
 class Sampling(NamedTuple):
@@ -25,16 +27,16 @@ class Sampling(NamedTuple):
     top_k: int = 0  # 0 keeps all
     top_p: float = 1.0
     mask: np.ndarray | None = None  # from `token_mask`: the allowed tokens and the logit bias
-    end_tokens: tuple[int, ...] = ()  # writing one ends the sample
+    end_tokens: tuple[int, ...] = ()  # generating one ends the sample
     sampler: SamplerName = "cumulative"
     logits_width: int = 0  # of the owner's model, if it had padding ids: torch.multinomial draws for those too
     logits_type: str = "float32"  # of the owner's model: torch.multinomial rounds to it
     min_p: float = 0.0
-    min_tokens: int = 0  # before an end token may be written
+    min_tokens: int = 0  # before an end token may be generated
     repetition_penalty: float = 1.0
     frequency_penalty: float = 0.0
     presence_penalty: float = 0.0
-    table: StateTable | None = None  # what may be written; the sample also ends where nothing more can follow
+    grammar: Grammar | None = None  # what may be generated; the sample also ends where nothing more can follow
 
     @property
     def has_penalties(self) -> bool:
@@ -45,15 +47,17 @@ class Draw(NamedTuple):
     token: int
     candidates: list[int]  # the tokens that it could have been, likeliest first
     probabilities: list[float]  # theirs
+    ends: bool = False  # the sample is over with this token
 
 
 class Sampler:
-    """One sample's state. A backend finds it at `address`, and advances it in place as it writes."""
+    """One sample's state. A backend finds it at `address`, and advances it in place as it generates."""
 
     def __init__(self, sampling: Sampling, seed: int, max_tokens: int, context: Sequence[int] = ()) -> None:
         """`context` is the prompt's tokens, which the repetition penalty covers."""
         self.sampling = sampling
-        self.tokens_left = max_tokens
+        grammar = sampling.grammar
+        self.tokens_left = max_tokens + bool(grammar and grammar.healed)  # a healed token may add nothing
         self.highest_token = 0  # that compiled code will use as an index
         self._arrays: dict[str, np.ndarray] = {}  # that the state points to, by field
         self._memory = np.frombuffer(bytearray(STATE.itemsize), STATE)  # np.zeros would go through every field
@@ -71,11 +75,24 @@ class Sampler:
             self._attach("end_tokens", np.array(sampling.end_tokens, np.int32), max(sampling.end_tokens))
         if sampling.has_penalties:
             self._start_penalties(context)
-        if sampling.table is not None:
-            self._start_table(sampling.table)
+        self._cursor = Cursor(grammar, max_tokens) if grammar else None
+        if self._cursor:
+            state["cursor"] = self._cursor.address
+            self.highest_token = max(self.highest_token, len(self._cursor.grammar.vocabulary.pieces) - 1)
+
+    @property
+    def error(self) -> GrammarError | None:
+        """Why the grammar ended the sample before its text was finished, if it did."""
+        return self._cursor.error if self._cursor else None
+
+    def close(self) -> None:
+        """Give back the grammar's memory as soon as the sample is over."""
+        self.tokens_left = 0
+        if self._cursor:
+            self._cursor.close()
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        """A copy must point to its own arrays."""
+        """A copy must point to its own arrays. One with a grammar cannot be copied."""
         vars(self).update(attributes)
         self.address, self._state = self._memory.ctypes.data, self._memory[0]
         for field, array in self._arrays.items():
@@ -85,19 +102,23 @@ class Sampler:
     def size_of(sampling: Sampling, max_tokens: int, context_length: int = 0) -> int:
         """The bytes that one sample's sampler takes, apart from the arrays in `sampling`, which samples share."""
         seen = context_length + max_tokens if sampling.has_penalties else 0
-        return OBJECT_BYTES + STATE.itemsize + seen * SEEN.itemsize
+        cursor = OBJECT_BYTES + sampling.grammar.cursor_bytes if sampling.grammar else 0
+        return OBJECT_BYTES + STATE.itemsize + seen * SEEN.itemsize + cursor
 
     def draw(self, logits: np.ndarray, vocabulary_size: int) -> Draw:
-        """This overwrites the logits."""
+        """Draw the next token from Python, and move past it. This overwrites the logits."""
         if max(self.highest_token, vocabulary_size - 1) >= len(logits):
             raise ValueError("the sampler's tokens are out of range")
+        if self.tokens_left <= 0:
+            raise ValueError("the sampler has no tokens left")
+        self.tokens_left -= 1
         candidates, probabilities = np.empty(vocabulary_size, np.int64), np.empty(vocabulary_size)
-        token, count = _draw(self._memory, logits, np.empty_like(logits), candidates, probabilities)
-        return Draw(token, candidates[:count].tolist(), probabilities[:count].tolist())
+        token, count, ends = _draw(self._memory, logits, np.empty_like(logits), candidates, probabilities)
+        return Draw(token, candidates[:count].tolist(), probabilities[:count].tolist(), ends)
 
     def _start_penalties(self, context: Sequence[int]) -> None:
         sampling, state = self.sampling, self._state
-        state["repetition_penalty"] = min(max(sampling.repetition_penalty, SMALLEST_PENALTY), LARGEST_PENALTY)
+        state["repetition_penalty"] = min(max(sampling.repetition_penalty, MIN_PENALTY), MAX_PENALTY)
         state["frequency_penalty"] = sampling.frequency_penalty
         state["presence_penalty"] = sampling.presence_penalty
         prompt_tokens = sorted(set(context)) if sampling.repetition_penalty != 1 else []
@@ -105,18 +126,6 @@ class Sampler:
         seen["token"][: len(prompt_tokens)] = prompt_tokens
         state["seen_count"] = len(prompt_tokens)
         self._attach("seen", seen, highest_token=max(prompt_tokens, default=0))
-
-    def _start_table(self, table: StateTable) -> None:
-        trie = table.trie
-        self._state["table_state"] = table.start
-        if table.closes_in_time:
-            self._state["close_by"] = self.tokens_left
-        self._attach("transitions", table.transitions)
-        self._attach("table_states", table.states)
-        self._attach("nodes", trie.nodes)
-        self._attach("offsets", trie.offsets, highest_token=len(trie.offsets) - 2)
-        self._attach("utf8", trie.utf8)
-        self._attach("path", np.zeros(trie.longest + 1, np.uint16))
 
     def _attach(self, field: str, array: np.ndarray, highest_token: int = 0) -> None:
         self._arrays[field] = array
@@ -128,7 +137,7 @@ def draw_one(
     logits: np.ndarray, vocabulary_size: int, sampling: Sampling, seed: int, context: Sequence[int] = ()
 ) -> Draw:
     """The first token that a seed gives. This overwrites the logits."""
-    if sampling.end_tokens and not (sampling.min_tokens or sampling.table):
+    if sampling.end_tokens and not (sampling.min_tokens or sampling.grammar):
         sampling = sampling._replace(end_tokens=())  # they cannot matter, and take time to set up
     return Sampler(sampling, seed, 1, context).draw(logits, vocabulary_size)
 
@@ -138,6 +147,7 @@ def warm_up() -> None:
     logits = np.zeros((1, LANES), np.float32)
     draw_one(logits[0], 1, Sampling(), 0)
     log_softmax(logits, 1)
+    preparing.warm_up()
 
 
 @entry
@@ -152,13 +162,13 @@ def _start(memory: np.ndarray, seed: int, temperature: float, top_k: int, top_p:
 @entry
 def _draw(
     memory: np.ndarray, logits: np.ndarray, weights: np.ndarray, candidates: np.ndarray, probabilities: np.ndarray
-) -> tuple[int, int]:
-    """The token, and the count of candidates."""
+) -> tuple[int, int, bool]:
+    """Returns the token, the count of candidates, and whether the token ends the sample."""
     token, total = draw_token(memory[0], logits, len(candidates), weights)
     count = order_by_weight(weights, candidates)
     for place in range(count):
         probabilities[place] = weights[candidates[place]] / total
-    return token, count
+    return token, count, note_token(memory[0], token)
 
 
-ENTRIES = (_start, _draw, *distribution.ENTRIES)
+ENTRIES = (_start, _draw, *distribution.ENTRIES, *preparing.ENTRIES)

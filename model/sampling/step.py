@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from letterpress.model.native.addresses import SPAN, array_in
+from letterpress.model.native.addresses import SPAN, array_in, record_at
 from letterpress.model.native.compiler import compiled, inlined
 from letterpress.model.sampling.distribution import LARGEST, add_mask, mask_padding, weigh
 from letterpress.model.sampling.generator import GENERATOR, draw_cumulative, draw_multinomial
+from letterpress.model.sampling.grammar.following import accept, look_ahead, mask_logits, take_sure_token
+from letterpress.model.sampling.grammar.state import CURSOR
 from letterpress.model.sampling.rounding import divide_and_round
-from letterpress.model.sampling.table import CURSOR_FIELDS, constrains, fill_mask, follow
 
+MAX_REDRAWS = 8  # of tokens that a grammar turns down, before one is taken that it is sure to accept
 MIN_ROUNDED_TEMPERATURE = 1e-20  # beyond this and its inverse, the quotients would leave float32's range
 
 # The settings are `Sampling`'s.
@@ -31,9 +33,8 @@ STATE = np.dtype(
         ("presence_penalty", "f4"),
         ("seen", SPAN),  # SEEN, with room for the tokens to come; empty without penalties
         ("seen_count", "i8"),
-        *CURSOR_FIELDS,
-        ("written", "i8"),
-        ("close_by", "i8"),  # the count of tokens in which the table's text is to be finished; 0 for any
+        ("cursor", "i8"),  # the address of its place in a grammar; 0 without one
+        ("generated", "i8"),
         ("generator", GENERATOR),
     ],
     align=True,
@@ -41,7 +42,7 @@ STATE = np.dtype(
 State = Any  # a record of that type
 
 # A token of the prompt or of the new text.
-SEEN = np.dtype([("token", "i4"), ("times_written", "i4")], align=True)
+SEEN = np.dtype([("token", "i4"), ("times_generated", "i4")], align=True)
 
 
 @compiled
@@ -51,30 +52,52 @@ def draw_token(state: State, logits: np.ndarray, vocabulary_size: int, weights: 
     add_mask(logits, array_in(state.mask, np.float32))
     _penalise(state, logits)
     end_tokens = array_in(state.end_tokens, np.int32)
-    if state.written < state.min_tokens:
+    if state.generated < state.min_tokens:
         for token in end_tokens:
             logits[token] = -np.inf
-    if constrains(state):
-        fill_mask(state, end_tokens, state.close_by - state.written, weights)
-        add_mask(logits, weights)
+    if state.cursor:
+        mask_logits(record_at(state.cursor, CURSOR), end_tokens, logits)
 
-    total = _weigh(state, logits, weights)
-    if state.multinomial:
-        width = max(state.logits_width, vocabulary_size)
-        return draw_multinomial(state.generator, weights, width, state.dropped_bits), total
-    return draw_cumulative(state.generator, weights, total), total
+    for _ in range(MAX_REDRAWS):
+        total = _weigh(state, logits, weights)
+        if state.multinomial:
+            width = max(state.logits_width, vocabulary_size)
+            token = draw_multinomial(state.generator, weights, width, state.dropped_bits)
+        else:
+            token = draw_cumulative(state.generator, weights, total)
+        if not state.cursor or _is_end(state, token) or accept(record_at(state.cursor, CURSOR), token):
+            return token, total
+        logits[token] = -np.inf
+    token = take_sure_token(record_at(state.cursor, CURSOR))
+    weights.fill(0)
+    weights[token] = 1
+    return token, 1.0
 
 
 @compiled
 def note_token(state: State, token: int) -> bool:
-    """Move the sample past a token that it wrote, and say whether that ends it."""
-    state.written += 1
-    for end_token in array_in(state.end_tokens, np.int32):
-        if token == end_token:
-            return True
+    """Take note of the token that `draw_token` gave, and say whether it ends the sample."""
+    if _is_end(state, token):
+        return True
     if state.seen.length:
         _count(state, token)
-    return constrains(state) and follow(state, token)
+    if not state.cursor:
+        state.generated += 1
+        return False
+    cursor = record_at(state.cursor, CURSOR)
+    state.generated += cursor.has_text
+    if not cursor.prototype and not cursor.banned.length:  # it was only there to heal the first token
+        state.cursor = 0
+        return False
+    return cursor.has_failed or not look_ahead(cursor)
+
+
+@inlined
+def _is_end(state: State, token: int) -> bool:
+    found = False
+    for end_token in array_in(state.end_tokens, np.int32):
+        found |= token == end_token
+    return found
 
 
 @inlined
@@ -92,7 +115,7 @@ def _penalise(state: State, logits: np.ndarray) -> None:
     """The repetition penalty is transformers', and covers the prompt. The other two are OpenAI's, and do not."""
     seen = array_in(state.seen, SEEN)
     for index in range(state.seen_count):
-        token, times = seen[index].token, np.float32(seen[index].times_written)
+        token, times = seen[index].token, np.float32(seen[index].times_generated)
         logit = logits[token]
         if logit == -np.inf:
             continue
@@ -109,5 +132,5 @@ def _count(state: State, token: int) -> None:
     while index < state.seen_count and seen[index].token != token:
         index += 1
     seen[index].token = token
-    seen[index].times_written += 1
+    seen[index].times_generated += 1
     state.seen_count = max(state.seen_count, index + 1)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from letterpress.model.sampling.distribution import token_mask
+from letterpress.model.sampling.grammar.preparing import can_begin
 from letterpress.model.sampling.sampler import Draw, draw_one
 from letterpress.service.core.complete_word import admit_search
 from letterpress.service.core.parameters import NextLetterParameters
@@ -60,19 +61,16 @@ async def _letters_from_subwords(
         field = "logit_bias" if parameters.logit_bias else "repetition_penalty"
         raise Unsupported(f"{field} acts on tokens, and this model's tokens are not letters; leave it out", field)
     constraints, window = constraints_of(parameters), model.window(parameters)
-    table = await model.tables.find(caller, constraints) if constraints else None
+    grammar = await model.grammars.find(caller, constraints) if constraints else None
     assert model.letter_search
     with admit_search(model, caller, window, prompt, batch=MAX_FOLLOWED) as request:
         letters, logits = await model.letter_search.logits(request, window, prompt.context)
 
-    def may_come(letter: str) -> bool:
-        if letter:
-            return table is None or table.allows(letter.encode())
-        return not parameters.min_tokens and (table is None or table.fewest_tokens == 0)  # the end of the text
-
+    fits = await caller.offload(lambda: can_begin(grammar, letters)) if grammar else [True] * len(letters)
+    may_come = [fit and bool(letter or not parameters.min_tokens) for fit, letter in zip(fits, letters, strict=True)]
     allowed = None if parameters.allowed is None else allowed_indices(letters, parameters.allowed)
-    if table or parameters.min_tokens:
-        allowed = [index for index in allowed or range(len(letters)) if may_come(letters[index])]
+    if grammar or parameters.min_tokens:
+        allowed = [index for index in allowed or range(len(letters)) if may_come[index]]
         if not allowed:
             field = "banned" if parameters.pattern is None else "pattern"
             raise InvalidRequest(f"{field} leaves none of the letters that the model finds possible here", field)

@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from letterpress.model.sampling.constraints import Constraints
+from letterpress.model.backends.base import Result, Row
+from letterpress.model.sampling.grammar.compiler import Constraints
+from letterpress.model.sampling.grammar.healing import heal
 from letterpress.model.sampling.sampler import Sampler, Sampling
 from letterpress.model.window import Window
 from letterpress.service.core.logprobs import LogprobRecorder, entry_type
@@ -19,6 +21,7 @@ from letterpress.service.errors import InvalidRequest, Unsupported
 
 SEQUENCE_BYTES = 1024
 TEXT_BYTES = 16  # for a token, in the text and in its JSON
+MAX_CHARGED_MATCHERS = 64  # only a sample that is in progress has one, and that takes a slot of the KV cache
 
 
 class SampleSpec(NamedTuple):
@@ -43,6 +46,8 @@ class SampleSpec(NamedTuple):
         sampler = Sampler.size_of(self.sampling, self.max_tokens, len(self.context))
         generated = self.max_tokens * (TOKEN_BYTES + TEXT_BYTES + self.logprob_bytes)
         shared = TOKEN_BYTES * len(self.context) + (0 if self.sampling.mask is None else self.sampling.mask.nbytes)
+        if grammar := self.sampling.grammar:
+            shared += min(samples, MAX_CHARGED_MATCHERS) * grammar.matcher_bytes
         return shared + samples * (SEQUENCE_BYTES + sampler + 8 * len(self.context) + generated)
 
 
@@ -52,13 +57,26 @@ class SampleSequence(Sequence):
         self.sampler = Sampler(spec.sampling, seed, spec.max_tokens, context=spec.window.visible(spec.context))
         # Constraints hold for the tokens' pieces, so no decoder may tidy a text that has them.
         tokenizer = model.tokenizer
-        read_pieces = tokenizer.plain_pieces if spec.sampling.table else tokenizer.piece_reader(spec.context)
+        read_pieces = tokenizer.plain_pieces if spec.sampling.grammar else tokenizer.piece_reader(spec.context)
         self.output = Output(read_pieces, spec.stops, spec.sampling.min_tokens, spec.healed)
         self.logprobs = None
         if spec.top_logprobs is not None:
             entries = np.empty(spec.max_tokens, entry_type(spec.top_logprobs))
             self.logprobs = LogprobRecorder(entries, model.vocabulary_size)
         super().__init__(model.backend, spec.window, spec.context, self.logprobs.observe if self.logprobs else None)
+        self._pieces, self._healed = tokenizer.pieces, spec.healed
+        if spec.healed:
+            self.max_cached = min(self.max_cached + 1, spec.window.size)
+
+    def record(self, row: Row, result: Result) -> int:
+        if self._healed and result.tokens:
+            if len(self._pieces[result.tokens[0]]) == self._healed:  # it adds nothing, so it does not count
+                self._end, self.generated = self._end + 1, self.generated - 1
+            self._healed = 0
+        gained = super().record(row, result)
+        if self.finish_reason and self.sampler:
+            self.sampler.close()
+        return gained
 
 
 async def specify_samples(
@@ -79,22 +97,22 @@ async def specify_samples(
 
 
 async def _healed(model: ServedModel, caller: Caller, spec: SampleSpec) -> SampleSpec:
-    table = spec.sampling.table or await model.tables.find(caller, Constraints())
-    if count := model.tables.maker.unfinished_tokens(spec.context, table):
-        ending = model.tokenizer.utf8(spec.context[-count:])
-        caller.charge(table.nbytes, "send a smaller pattern, or leave out heal")
-        context = spec.context[:-count] or model.tokenizer.context([])
-        sampling = spec.sampling._replace(table=table.behind(ending))
-        return spec._replace(context=context, sampling=sampling, healed=len(ending))
-    return spec
+    grammar = spec.sampling.grammar or await model.grammars.find(caller, Constraints())
+    healed = await caller.offload(lambda: heal(model.tokenizer, spec.context, grammar, spec.max_tokens))
+    if healed is None:
+        return spec
+    context = spec.context[: -healed.backed_up] or model.tokenizer.context([])
+    return spec._replace(
+        context=context, sampling=spec.sampling._replace(grammar=healed.grammar), healed=healed.grammar.healed
+    )
 
 
 def _max_tokens(model: ServedModel, parameters: SamplingParameters, sampling: Sampling) -> int:
     """A default makes room for what must be generated, and is lowered to the server's limits."""
     max_tokens, field, limit = parameters.max_tokens, parameters.max_tokens_field, model.settings.max_tokens
     if "max_tokens" not in parameters.model_fields_set:
-        if sampling.table and sampling.table.closes_in_time:
-            max_tokens += sampling.table.fewest_tokens
+        if sampling.grammar:
+            max_tokens += sampling.grammar.min_tokens
         max_tokens = min(max(max_tokens, parameters.min_tokens), limit, model.settings.max_request_tokens)
     if max_tokens > limit:
         raise InvalidRequest(f"{field} must be at most {limit}", field)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from letterpress.model.sampling.constraints import Constraints
 from letterpress.model.sampling.distribution import token_mask
+from letterpress.model.sampling.grammar.compiler import Constraints
 from letterpress.model.sampling.sampler import Sampling
 from letterpress.service.core.parameters import MAX_PATTERN_LENGTH, DrawParameters, ResponseFormat, SamplingParameters
 from letterpress.service.core.served import ServedModel
@@ -49,7 +49,7 @@ async def token_sampling(
         repetition_penalty=parameters.repetition_penalty,
         frequency_penalty=parameters.frequency_penalty,
         presence_penalty=parameters.presence_penalty,
-        table=await model.tables.find(caller, constraints) if constraints else None,
+        grammar=await model.grammars.find(caller, constraints) if constraints else None,
     )
 
 

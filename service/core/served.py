@@ -5,8 +5,8 @@ from letterpress.model.errors import LetterpressError
 from letterpress.model.own_code.model import OwnModel
 from letterpress.model.storage.model import Model
 from letterpress.model.window import Window, largest_stride
+from letterpress.service.core.grammars import Grammars
 from letterpress.service.core.parameters import TextParameters
-from letterpress.service.core.tables import Tables
 from letterpress.service.engine.admission import MIB
 from letterpress.service.engine.callers import Caller
 from letterpress.service.engine.engine import Engine
@@ -44,7 +44,7 @@ class ServedModel:
             raise LetterpressError(f"--stride must be at most half the window of {self.name}, {self.largest_stride}")
         self.kv_cache = KVCache(backend, model.tokenizer.pieces, engine.kv_memory, settings.prefix_reuse)
         self.in_engine = EngineModel(backend, self.kv_cache, Throughput(backend), stats)
-        self.tables = Tables(model.tokenizer)
+        self.grammars = Grammars(model.tokenizer)
         self.continuations = Continuations(model.tokenizer)
         self.word_search = WordSearch(self.parameters, model.architecture, self.continuations)
         self.letter_search = None if model.tokenizer.letters else LetterSearch(model.tokenizer, self.continuations)

@@ -4,16 +4,17 @@ import itertools
 import json
 import re
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
 
 import pytest
 
 import letterpress as library
-from letterpress.model.sampling import constraints
+from letterpress.model.sampling.grammar.compiler import GrammarCompiler
 from letterpress.model.storage.folder import read_model, write_model
 from letterpress.model.storage.known_lines import KnownLines
-from tests.harness import letterpress, random_model, serving, wait_until
+from letterpress.service.core import grammars
+from tests.harness import letterpress, random_model, serving, serving_process, wait_until
 from tests.service.test_gpt2 import folder, tiny  # noqa: F401
 from tests.test_docs import blocks
 
@@ -100,7 +101,7 @@ def test_min_tokens_holds_off_end_tokens_and_stop_strings(client, names):
     [
         ({"pattern": "[a-"}, "not a valid regular expression"),
         ({"pattern": "[0-2]+"}, r"lacks '\[0-2\]'"),
-        ({"pattern": "[ab]*a[ab]{40}"}, "too large"),
+        ({"pattern": "((a{1,100}){1,100}){1,100}"}, "too large"),
         ({"pattern": "a" * 40_000}, "at most 32768"),
         ({"pattern": "b", "allowed": "a"}, "lacks 'b'"),
         ({"pattern": "a", "response_format": {"type": "json_object"}}, "not both"),
@@ -123,23 +124,60 @@ def test_refusals_name_the_field_and_the_cause(client, fields, cause):
     client.assert_idle()
 
 
-def test_a_slow_pattern_holds_up_no_other_request(client, monkeypatch):
-    ask, began, release = constraints._ask, threading.Event(), threading.Event()
+def test_a_flood_of_large_patterns_holds_up_no_small_one(client, monkeypatch):
+    compile_now, began, release = GrammarCompiler.compile, threading.Event(), threading.Event()
 
-    def slow(order):
-        if order.pattern == "slow":
+    def compile_slowly(compiler, constraints):
+        if constraints.pattern.startswith("slow"):
             began.set()
             release.wait(20)
-        return ask(order)
+        return compile_now(compiler, constraints)
 
-    monkeypatch.setattr(constraints, "_ask", slow)
-    with ThreadPoolExecutor(1) as pool:
-        waiting = pool.submit(client.generate, pattern="slow")
+    monkeypatch.setattr(GrammarCompiler, "compile", compile_slowly)
+    with ThreadPoolExecutor(12) as pool:
+        flood = [pool.submit(client.generate, pattern=f"slow|{'9' * 3000}{number}") for number in range(12)]
         wait_until(began.is_set)
         assert client.generate(pattern="quick")["text"] == "quick"
-        assert not waiting.done()
+        assert client.generate(prompt="a long prompt " * 20_000, max_tokens=1)["text"]
+        assert not any(each.done() for each in flood)
         release.set()
-        assert waiting.result()["text"] == "slow"
+        assert {each.result()["text"] for each in flood} == {"slow"}
+
+
+@pytest.mark.slow
+def test_a_server_that_stops_answers_those_who_wait_for_a_pattern(tmp_path):
+    words = list(map("".join, itertools.product("abcdefghijklmnopqr", repeat=3)))
+    with serving_process(tmp_path / "log") as served, ThreadPoolExecutor(8) as pool:
+        replies = [pool.submit(served.post, "/generate", json={"pattern": "|".join(words[n:])}) for n in range(8)]
+        for _ in zip(range(2), as_completed(replies), strict=False):  # by then, all have arrived
+            pass
+        served.process.terminate()
+        for reply in (each.result().json() for each in replies):
+            assert reply.get("text") in words or reply["error"]["code"] == "unavailable"
+
+
+def test_a_pattern_that_grows_too_costly_on_the_way_fails_alone(client):
+    costly = {"pattern": "x{200}((a{1,100}){1,100}){1,100}", "max_tokens": 1000}
+    assert "pattern or schema is too large" in client.refusal("/generate", **costly)["message"]
+    assert client.generate(**costly | {"max_tokens": 200})["text"] == "x" * 200
+    client.assert_idle()
+
+
+def test_only_the_last_grammars_are_kept(odd_folder, monkeypatch):
+    compile_now, compiled = GrammarCompiler.compile, []
+    monkeypatch.setattr(GrammarCompiler, "compile", lambda *both: compiled.append(both[1]) or compile_now(*both))
+    monkeypatch.setattr(grammars, "MAX_CACHED", 2)
+    with serving(odd_folder) as client:
+        assert [client.generate(pattern=letter)["text"] for letter in "abacab"] == list("abacab")
+    assert [each.pattern for each in compiled] == list("abcb")
+
+
+def test_steered_texts_are_the_same_under_load(client):
+    bodies = [STEERED | {"seed": seed, "pattern": f"[a-z ]{{{20 + seed % 3}}}(the|thy) end"} for seed in range(24)]
+    with ThreadPoolExecutor(12) as pool:
+        together = list(pool.map(lambda body: client.generate(**body), bodies))
+    assert together == [client.generate(**body) for body in bodies]
+    assert all(reply["text"].endswith("thy end") for reply in together)
 
 
 def test_novel_samples_are_new_distinct_and_replayed_by_their_seeds(names):
@@ -192,6 +230,24 @@ def test_heal_finishes_the_prompts_last_token(tiny, prompt):  # noqa: F811
     assert tiny.refusal("/v1/completions", 400, **body, logprobs=1)["param"] == "heal"
 
 
+def test_a_healed_token_that_adds_nothing_does_not_count(tiny):  # noqa: F811
+    for count in (1, 2, 5):  # "the" is a token, and begins longer ones
+        body = {"prompt": "fox the", "heal": True, "max_tokens": count, "min_tokens": count, "n": 16, "seed": 0}
+        reply = tiny.generate(**body, pattern="[a-z]{30}|[0-9]{30}")
+        assert reply["usage"]["completion_tokens"] == 16 * count
+        assert all(texts(reply))
+        assert count in {len(text) for text in texts(reply) if text.isdigit()}
+        assert all(texts(tiny.generate(**body)))
+
+
+def test_json_closes_within_few_tokens(tiny):  # noqa: F811
+    schema = {"type": "object", "properties": dict.fromkeys("abc", {"type": "string"}), "required": list("abc")}
+    shortest = len(tiny.ask("/tokenize", prompt='{"a":"","b":"","c":""}')["tokens"])
+    asked = {"type": "json_schema", "json_schema": {"schema": schema}}
+    for sample in tiny.generate(response_format=asked, max_tokens=shortest, n=8, seed=0)["samples"]:
+        assert (sample["finish_reason"], list(json.loads(sample["text"]))) == ("stop", list("abc"))
+
+
 def assert_clients_get_instances(client):
     exec(blocks("docs/clients.md", "python")[2].replace("http://localhost:8000", client.url), {})
     messages = [{"role": "user", "content": "Describe a dog as JSON."}]
@@ -210,6 +266,8 @@ def test_even_a_random_model_gives_the_clients_instances(tiny):  # noqa: F811
 def test_real_models_give_the_clients_instances_and_heal(name):
     with serving(name) as client:
         assert_clients_get_instances(client)
+        assert client.generate(prompt="Hello world", heal=True, max_tokens=1, temperature=0)["text"]
+        assert all(text.isascii() for text in texts(client.generate(pattern=r"\d{2}", n=24, seed=0)))
         for prompt in ("Wednesd", "See you on Wednesd"):
             assert client.generate(prompt=prompt, heal=True, max_tokens=3, temperature=0)["text"].startswith("ay")
 
