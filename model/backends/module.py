@@ -9,22 +9,19 @@ from collections.abc import Sequence
 from queue import SimpleQueue
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from letterpress.model.backends.base import Backend, Result, Row, TokenKind
 from letterpress.model.backends.passes import Batch, Packer, conclude_pass, plan_pass
 from letterpress.model.native.vectors import padded
 from letterpress.model.own_code.calling import CallFailed, OwnCode
 from letterpress.model.own_code.model import OwnModel
+from letterpress.model.own_code.threads import CallThreads
 
 IMPOSSIBLE = -1e30  # stands for a logit of minus infinity, which JSON cannot hold
 CALL_COST = 32  # Python's part of a call takes about as long as the arithmetic on so many tokens
 NEARLY_FREE = 1e-9
 COPIES_OF_LOGITS = 3  # while a text is scored: the model's, the sampler's and the result's
 STEP_SECONDS = 0.01
-MAX_CALLS_AT_ONCE = 4  # more would mostly wait for Python's lock
-MIN_THREADED_WORK = 20_000_000  # parameters times the window; a smaller model's call is quickest on one thread
 log = logging.getLogger(__name__)
 
 
@@ -38,20 +35,11 @@ class ModuleBackend(Backend):
         self._position_bytes = COPIES_OF_LOGITS * 4 * model.logits_width if model.gives_every_position else 0
         self.device = code.device.type
         self.weight_bytes = sum(parameter.nbytes for parameter in code.parameters)
-
-        # Only a copy can be copied again for each worker. A thread count can change a sum's last digit, and
-        # in a 16-bit model that changes the text, so such a model keeps the count of its owner's loop.
-        can_divide = code.is_copy and self.device == "cpu" and all(each.itemsize >= 4 for each in code.parameters)
-        is_small = code.parameter_count * self.window < MIN_THREADED_WORK
-        self.workers = threads if can_divide else 1
-        calls_at_once = min(self.workers, MAX_CALLS_AT_ONCE)
-        self._owners_threads = torch.get_num_threads()
-        self._usual_threads = 1 if can_divide and is_small else min(threads, self._owners_threads)
-        self._shared_threads = min(threads // calls_at_once, self._usual_threads)
-        self._has_same_bits_on_shared_threads: dict[int, bool] = {}  # by the text's length
+        self._threads = CallThreads(code, self.window, threads)
+        self.workers = threads if self._threads.calls_at_once > 1 else 1
 
         self._idle: SimpleQueue[tuple[OwnCode, Batch]] = SimpleQueue()
-        for each in (code, *(code.replica() for _ in range(calls_at_once - 1))):
+        for each in (code, *(code.replica() for _ in range(self._threads.calls_at_once - 1))):
             self._idle.put((each, Batch.holding(self.window)))
         self._packer = Packer(self.window, self.vocabulary_size, slots)
         token_seconds = _call_seconds(code, model.sample_text) / (CALL_COST + len(model.sample_text))
@@ -73,7 +61,6 @@ class ModuleBackend(Backend):
             return [self._run(row, code, batch, all_threads) for row in rows]
         finally:
             self._idle.put((code, batch))
-            _use_threads(self._owners_threads)  # each thread has its own count, but a new one starts from the last set
 
     def _run(self, row: Row, code: OwnCode, batch: Batch, all_threads: bool) -> Result:
         work = self._packer.pack([row])
@@ -93,7 +80,7 @@ class ModuleBackend(Backend):
         """The logits after each of the text's last `count` tokens, as [count, padded vocabulary]."""
         logits = np.zeros((count, padded(self.vocabulary_size)), np.float32)
         while count:
-            called = self._call(code, text, all_threads)
+            called = self._threads.call(code, text, all_threads)
             if called.shape[1] < self.vocabulary_size:
                 raise CallFailed(f"the model gave {called.shape[1]:,} logits for {self.vocabulary_size:,} tokens")
             usable = min(count, len(called)) if self._is_causal else 1
@@ -103,27 +90,6 @@ class ModuleBackend(Backend):
             np.maximum(last, IMPOSSIBLE, out=logits[count - usable : count, : self.vocabulary_size])
             text, count = text[:-usable], count - usable
         return logits
-
-    def _call(self, code: OwnCode, text: np.ndarray, all_threads: bool) -> Tensor:
-        """Busy workers divide the threads, but only for lengths at which that is seen to leave the bits alone."""
-        if all_threads or self._shared_threads == self._usual_threads:
-            return _call_on(self._usual_threads, code, text)
-        if (has_same_bits := self._has_same_bits_on_shared_threads.get(len(text))) is not None:
-            return _call_on(self._shared_threads if has_same_bits else self._usual_threads, code, text)
-        logits = _call_on(self._usual_threads, code, text).clone()
-        on_shared = _call_on(self._shared_threads, code, text)
-        self._has_same_bits_on_shared_threads[len(text)] = torch.equal(logits, on_shared)
-        return logits
-
-
-def _call_on(threads: int, code: OwnCode, text: np.ndarray) -> Tensor:
-    _use_threads(threads)
-    return code.logits(text)
-
-
-def _use_threads(count: int) -> None:
-    if torch.get_num_threads() != count:
-        torch.set_num_threads(count)
 
 
 def _call_seconds(code: OwnCode, text: list[int]) -> float:

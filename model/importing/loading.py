@@ -33,7 +33,7 @@ def open_live_model(
     try_kernel: bool = True,
 ) -> Model | OwnModel:
     """The arguments are those of `letterpress.load`. The model and torch's random numbers are left as they were."""
-    _check_arguments(model, vocabulary, window, lines)
+    _check_arguments(model, vocabulary, window, lines, name)
     window = None if window is None else int(window)
     model = unwrapped(model) if isinstance(model, nn.Module) else model
     name = name or getattr(model, "__name__", type(model).__name__).strip("<>")
@@ -55,7 +55,7 @@ def open_live_model(
             return _as_it_is(code, tokenizer, window or _shown_window(code), name, why)
 
 
-def _check_arguments(model: Any, vocabulary: Any, window: Any, lines: Any) -> None:
+def _check_arguments(model: Any, vocabulary: Any, window: Any, lines: Any, name: Any) -> None:
     if isinstance(model, type):
         raise LetterpressError(f"the model is the class {model.__name__}; pass an instance that holds your weights")
     if not callable(model):
@@ -68,6 +68,8 @@ def _check_arguments(model: Any, vocabulary: Any, window: Any, lines: Any) -> No
         raise LetterpressError(f"window must be a whole number from 1 to {MAX_WINDOW:,}")
     if not isinstance(lines, bool | None):
         raise LetterpressError("lines must be True or False")
+    if not isinstance(name, str | None):
+        raise LetterpressError("name must be a string")
 
 
 def _shown_window(code: OwnCode) -> int | None:

@@ -46,13 +46,13 @@ class OwnCode:
                 stack.enter_context(torch.no_grad())
                 stack.enter_context(_borrowed(self.modules))
             try:
-                output = self.function(text[:, None] if time_first else text[None])
-            except (Exception, SystemExit) as error:
-                raise CallFailed(f"the model raised {summary(error)}") from error
-            try:
-                return read_logits(output, len(text))
+                return read_logits(self.function(text[:, None] if time_first else text[None]), len(text))
             except LetterpressError as error:
-                raise CallFailed(str(error)) from None
+                raise CallFailed(str(error)) from error
+            except BaseException as error:  # it may even call sys.exit
+                if isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread():
+                    raise
+                raise CallFailed(f"the model raised {summary(error)}") from error
 
     def replica(self) -> "OwnCode":
         """A copy for another thread, on the same weights. A forward pass may keep what it computes in attributes."""

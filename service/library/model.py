@@ -89,6 +89,8 @@ def load(
     vocabulary: Any = None,
     window: int | None = None,
     lines: bool | None = None,
+    *,
+    name: str | None = None,
     **settings: Any,
 ) -> LanguageModel:
     """Load a shipped model by name, a model folder, a model on the Hugging Face hub, a Python file, or a live model.
@@ -96,15 +98,15 @@ def load(
     A live model is a `torch.nn.Module`, or any function from [1, time] token ids to logits. The kernel runs it if that
     gives the same logits, and otherwise its own code does. `vocabulary` is then what `export` takes, or any object with
     `encode` and `decode`. `window` is the most tokens that your loop gives the model, if the model does not show that.
-    `lines` says that token 0 starts and ends each sample, as in makemore.
+    `lines` says that token 0 starts and ends each sample, as in makemore. `name` is by default its class's.
 
     The other keywords are those of `ModelSettings`, such as `threads`, `device` and `precision`.
     """
     checked = validate(ModelSettings, fields_of((), settings, ""), from_text=True)
     if not isinstance(model, str | os.PathLike | None):
-        return LanguageModel(Registry([LiveArguments(model, vocabulary, window, lines)], checked))
-    if any(each is not None for each in (vocabulary, window, lines)):
-        raise InvalidRequest("vocabulary, window and lines are for a live model; a folder or a file has its own")
+        return LanguageModel(Registry([LiveArguments(model, vocabulary, window, lines, name)], checked))
+    if any(each is not None for each in (vocabulary, window, lines, name)):
+        raise InvalidRequest("vocabulary, window, lines and name are for a live model; a folder or a file has its own")
     return LanguageModel(Registry([] if model is None else [os.fspath(model)], checked))
 
 

@@ -104,6 +104,8 @@ class Registry:
     def _load(self, source: Source, launcher: Launcher, beside: list[Loaded]) -> Loaded:
         model = source.location if isinstance(source.location, ServedModel) else self._start(source.location, launcher)
         if twin := next((each for each in beside if each.model.name == model.name), None):
+            if not isinstance(twin.source.location, str) or not isinstance(source.location, str):
+                raise LetterpressError(f"two models are named {model.name}; give a live one another, with name=")
             raise LetterpressError(
                 f"{twin.source.location} and {source.location} are both named {model.name}; rename one of the folders"
             )

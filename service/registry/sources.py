@@ -22,6 +22,7 @@ class LiveArguments:
     vocabulary: Any
     window: int | None
     lines: bool | None
+    name: str | None
 
 
 # A name as `open_model` takes it, a Python file, a live model, or a model that is loaded already.

@@ -10,7 +10,6 @@ import pytest
 import torch
 from torch import nn
 
-from letterpress.model.backends import module
 from letterpress.model.backends.base import Row
 from letterpress.model.backends.startup import Launcher
 from letterpress.model.errors import LetterpressError
@@ -37,17 +36,24 @@ def ids(text):
     return [LETTERS.index(letter) for letter in text]
 
 
+def advanced(backend, row, all_threads):
+    """On a thread that is not the owner's, as in the engine. A pretend card exists only on this one."""
+    run = partial(backend.advance, [row], row.slot, all_threads)
+    with ThreadPoolExecutor(1) as pool:
+        (result,) = pool.submit(run).result() if backend.device == "cpu" else run()
+    assert result.error is None
+    return result
+
+
 def generated(backend, prompt, count, seed, worker=0, all_threads=True, **settings):
     sampler = Sampler(Sampling(sampler="multinomial", **settings), seed, count)
     row = Row(worker, ids(prompt), cached=0, first_scored=len(prompt) - 1, steps=count, sampler=sampler)
-    (result,) = backend.advance([row], worker, all_threads)
-    assert result.error is None
-    return "".join(LETTERS[token] for token in result.tokens)
+    return "".join(LETTERS[token] for token in advanced(backend, row, all_threads).tokens)
 
 
 def scored(backend, text, worker=0, all_threads=True):
     row = Row(worker, ids(text), cached=0, first_scored=0, keep_logits=True)
-    return backend.advance([row], worker, all_threads)[0].logits[:, :SIZE]
+    return advanced(backend, row, all_threads).logits[:, :SIZE]
 
 
 @pytest.mark.parametrize("design", DESIGNS)
@@ -228,7 +234,7 @@ class RoundsByThreadCount(Transformer):
 def test_busy_workers_divide_the_threads_only_where_the_bits_stay(monkeypatch, request):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(2)
-    monkeypatch.setattr(module, "MIN_THREADED_WORK", 0)
+    monkeypatch.setattr("letterpress.model.own_code.threads.MIN_THREADED_WORK", 0)
     backend = backend_for(built(RoundsByThreadCount))
     for length, threads in [(5, 2), (WINDOW, 1)]:
         alone = scored(backend, TEXT[:length])

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import openai
 import pytest
 import torch
+from fastapi.testclient import TestClient
 
 import letterpress
 from letterpress import LetterpressError
@@ -81,6 +82,15 @@ def test_a_vocabulary_may_be_the_owners_own_class(parallel, backend):
     gpt = letterpress.load(model, vocabulary)
     text = gpt.generate("A LAD", max_tokens=20, seed=1, temperature=1).text
     assert (gpt.backend, text) == (backend, own_text(model, "a lad", 20, seed=1).upper())
+
+
+def test_live_models_of_one_class_are_served_together_under_their_own_names():
+    model = DESIGNS["bigram"]()
+    with letterpress.load(model, LETTERS) as first, letterpress.load(model, LETTERS, name="second") as second:
+        with pytest.raises(LetterpressError, match="two models are named Bigram.*name="):
+            letterpress.create_app(first, first)
+        listed = TestClient(letterpress.create_app(first, second)).get("/v1/models").json()["data"]
+    assert [each["id"] for each in listed] == ["Bigram", "second"]
 
 
 def test_each_sample_of_a_model_of_lines_ends_at_token_0():
