@@ -22,10 +22,10 @@ from letterpress.service.logs import RequestLog
 from letterpress.service.metrics import Metrics
 from letterpress.service.registry.registry import Registry
 from letterpress.service.routes import native, pages, status
-from letterpress.service.routes.openai import completions
+from letterpress.service.routes.openai import completions, responses
 from letterpress.service.settings import AppSettings, ServerSettings
 
-POSTS = [*native.ROUTES, *completions.ROUTES]
+POSTS = [*native.ROUTES, *completions.ROUTES, *responses.ROUTES]
 
 
 class Service:

@@ -11,13 +11,12 @@ class ChatTemplate:
     source: str  # Jinja, as transformers reads it
     variables: dict[str, str] = field(default_factory=dict)  # such as bos_token and eos_token
 
-    def render(self, messages: list[dict[str, str]]) -> str:
+    def render(self, messages: list[dict[str, Any]], tools: list[dict[str, Any]] | None = None) -> str:
         from letterpress.model.tokenizers import sandbox  # only a chat loads Jinja
 
-        size = sum(len(text) + 1 for message in messages for text in message.values())
-        variables = {"messages": messages, "add_generation_prompt": True, "tools": None, "documents": None}
+        variables = {"messages": messages, "add_generation_prompt": True, "tools": tools, "documents": None}
         try:
-            return sandbox.render(self.source, self.variables | variables, input_size=size)
+            return sandbox.render(self.source, self.variables | variables, input_size=len(repr([messages, tools])))
         except Exception as error:  # a template is a program, and can fail in any way
             cause = str(error).partition("\n")[0][:200] or type(error).__name__
             raise LetterpressError(f"the model's chat template refuses these messages: {cause}") from error

@@ -18,11 +18,17 @@ class LogprobRecorder:
 
     def __init__(self, entries: np.ndarray, vocabulary_size: int) -> None:
         self._entries, self._vocabulary_size = entries, vocabulary_size
-        self._count = 0
+        self._count = self._taken = 0
 
     @property
     def recorded(self) -> np.ndarray:
         return self._entries[: self._count]
+
+    def take_new(self) -> np.ndarray:
+        """The entries that have been recorded since the last call."""
+        entries = self.recorded[self._taken :]
+        self._taken += len(entries)
+        return entries
 
     def observe(self, logits: np.ndarray, following: list[int]) -> None:
         logprobs = log_softmax(logits, self._vocabulary_size)[: len(following)]

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Callable
 
 from starlette.types import Message, Receive, Send
 
@@ -17,7 +18,6 @@ WATCH_AFTER = 0.02  # seconds; a request that is answered sooner is spared a tas
 FAREWELL = 1.0  # seconds for a client to take an error
 REQUEST_BYTES = 1 << 13  # of its task, its scope and its small objects
 BODY_COPIES = 5  # its bytes, and its text at up to four bytes a character
-EVENT_STREAM = (b"content-type", b"text/event-stream; charset=utf-8")
 JSON = (b"content-type", b"application/json")
 CLOSE = (b"connection", b"close")
 
@@ -44,7 +44,8 @@ class Exchange(AsyncCaller):
         self._limits, self._receive, self._send, self._request_id = limits, receive, send, request_id
         self.began = time.monotonic()
         self.status, self.model = 0, ""  # for the metrics
-        self.is_uploading = self._is_stream = self._is_complete = False
+        self.is_uploading = self._is_complete = False
+        self.error_event: Callable[[bytes], bytes] | None = None  # in a stream, frames a refusal's body
         self._charged = 0
         self._request: Request | None = None
         self._cause: Exception | None = None
@@ -101,7 +102,7 @@ class Exchange(AsyncCaller):
         if self._limits.is_draining or self.is_uploading:
             headers.append(CLOSE)
         await self._send(message)
-        self.status, self._is_stream = message["status"], EVENT_STREAM in headers
+        self.status = message["status"]
 
     def interrupt(self, cause: Exception) -> None:
         if self._task and not self._cause:
@@ -114,8 +115,8 @@ class Exchange(AsyncCaller):
             async with asyncio.timeout(2 * FAREWELL):
                 if not self.status:
                     await self._send_refusal(refusal)
-                elif self._is_stream and not self._is_complete:
-                    await self.send({"type": "http.response.body", "body": b"data: %s\n\n" % refusal.body})
+                elif self.error_event and not self._is_complete:
+                    await self.send({"type": "http.response.body", "body": self.error_event(refusal.body)})
         self.status = refusal.status
 
     async def _send_refusal(self, refusal: Refusal) -> None:

@@ -19,7 +19,7 @@ from letterpress.service.engine.callers import Caller
 from letterpress.service.errors import InvalidRequest
 from letterpress.service.http.errors import ErrorReply, invalid_status
 from letterpress.service.http.exchange import Exchange
-from letterpress.service.http.responses import Json, send_events, send_json
+from letterpress.service.http.responses import Framing, Json, send_events, send_json
 from letterpress.service.registry.registry import Registry
 from letterpress.service.validation import validate
 
@@ -33,11 +33,12 @@ class Post(NamedTuple):
     path: str
     endpoint: Callable[[ServedModel, Caller, Any], Awaitable[Any]]  # takes `parameters`; gives JSON or Events
     reply: type
+    framing: type[Framing] = Framing  # of its events
 
 
 class PostRoute:
     def __init__(self, app: FastAPI, post: Post, registry: Registry) -> None:
-        self._endpoint, self._registry = post.endpoint, registry
+        self._endpoint, self._framing, self._registry = post.endpoint, post.framing, registry
         self._kind = get_type_hints(post.endpoint)["parameters"]
         _describe(app, post, self._kind)
         self._described = app.routes[-1]
@@ -55,7 +56,10 @@ class PostRoute:
         exchange.model, parameters = model.name, validate(self._kind, fields)
         del body, fields
         reply = await self._endpoint(model, exchange, parameters)
-        await (send_events if isinstance(reply, AsyncGeneratorType) else send_json)(exchange, reply)
+        if isinstance(reply, AsyncGeneratorType):
+            await send_events(exchange, reply, self._framing())
+        else:
+            await send_json(exchange, reply)
 
 
 def _parse(body: bytes) -> Json:

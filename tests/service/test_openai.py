@@ -159,15 +159,19 @@ TOOLS = [{"type": "function", "function": {"name": "look_up", "parameters": {}}}
     "options",
     [
         {"metadata": {"team": "a"}, "safety_identifier": "b", "prompt_cache_key": "c", "store": True},
-        {"verbosity": None, "reasoning_effort": "none", "service_tier": "flex", "extra_body": {"top_k": -1}},
+        {"verbosity": None, "reasoning_effort": "high", "service_tier": "flex", "extra_body": {"top_k": -1}},
         {"tools": TOOLS, "tool_choice": "none", "parallel_tool_calls": False, "response_format": {"type": "text"}},
+        {"tools": TOOLS},
+        {"tools": TOOLS, "tool_choice": {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": TOOLS}}},
     ],
 )
 def test_what_cannot_change_the_text_is_accepted(sdk, options):
     assert chat(sdk, **options).choices == chat(sdk).choices
 
 
-@pytest.mark.parametrize("option", [{"tools": TOOLS}, {"tool_choice": "required"}, {"reasoning_effort": "high"}])
+@pytest.mark.parametrize(
+    "option", [{"functions": [TOOLS[0]["function"]]}, {"tool_choice": "required"}, {"verbosity": "high"}]
+)
 def test_what_would_change_it_is_refused_by_name(sdk, option):
     with pytest.raises(openai.BadRequestError) as caught:
         chat(sdk, **option)
@@ -248,7 +252,7 @@ def test_an_error_blames_the_field_that_was_sent():
 def test_each_route_has_a_whole_example_that_works(client):
     description = client.get("/openapi.json").json()
     posts = {route: methods["post"] for route, methods in description["paths"].items() if "post" in methods}
-    assert len(posts) >= 9
+    assert len(posts) >= 10
     for route, post in posts.items():
         name = post["requestBody"]["content"]["application/json"]["schema"]["$ref"].split("/")[-1]
         (example,) = description["components"]["schemas"][name]["examples"]

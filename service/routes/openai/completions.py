@@ -2,45 +2,35 @@
 
 import secrets
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from typing import Any, NamedTuple
 
-from letterpress.service.core.generate import Extras, Generation, start_generation
-from letterpress.service.core.parameters import MAX_SAMPLES
-from letterpress.service.core.prompts import MAX_REPORTED, ChatTokens, encode_aside
-from letterpress.service.core.results import PromptChanges
+from letterpress.service.core.generate import Extras, Generation
 from letterpress.service.core.served import ServedModel
 from letterpress.service.engine.callers import Caller
 from letterpress.service.errors import InvalidRequest, Unsupported
 from letterpress.service.http.json_pieces import LongList
 from letterpress.service.http.responses import Events, Json
 from letterpress.service.http.routing import Post
-from letterpress.service.routes.openai.choices import ChatChoice, Choice, TextChoice
+from letterpress.service.routes.openai.choices import CallChoice, ChatChoice, Choice, TextChoice
 from letterpress.service.routes.openai.fingerprint import system_fingerprint
-from letterpress.service.routes.openai.schemas import (
-    ChatReply,
-    ChatRequest,
-    CompletionReply,
-    CompletionRequest,
-    SharedOptions,
-)
+from letterpress.service.routes.openai.generation import prompt_changes, start_chat, start_completion
+from letterpress.service.routes.openai.options import SharedOptions
+from letterpress.service.routes.openai.schemas import ChatReply, ChatRequest, CompletionReply, CompletionRequest
 
 
 class Form(NamedTuple):
-    """What differs between the two routes."""
+    """The names that differ between the two routes' replies."""
 
-    choice: type[Choice]
     id_prefix: str
     object: str
     chunk_object: str
-    prompt_param: str
 
 
-TEXT = Form(TextChoice, "cmpl-", "text_completion", "text_completion", "prompt")
-CHAT = Form(ChatChoice, "chatcmpl-", "chat.completion", "chat.completion.chunk", "messages")
-ROLES = {"developer": "system", "function": "tool"}  # as chat templates know them
+TEXT = Form("cmpl-", "text_completion", "text_completion")
+CHAT = Form("chatcmpl-", "chat.completion", "chat.completion.chunk")
 
 
 async def completions(model: ServedModel, caller: Caller, parameters: CompletionRequest) -> Json | Events:
@@ -50,56 +40,36 @@ async def completions(model: ServedModel, caller: Caller, parameters: Completion
     prompt: Any = parameters.prompt or ""
     prompts = prompt if isinstance(prompt, list) and not isinstance(prompt[0], int) else [prompt]
     extras = Extras(parameters.logprobs, bool(parameters.echo))
-    return await Completion(TEXT, model, caller, parameters, prompts, extras).reply()
+    start = partial(start_completion, model, caller, parameters, prompts, "prompt", extras)
+    return await Completion(TEXT, caller, parameters, start, partial(TextChoice, echo=extras.echo)).reply()
 
 
 async def chat_completions(model: ServedModel, caller: Caller, parameters: ChatRequest) -> Json | Events:
     """OpenAI's chat format. A model with no chat template continues the messages' texts, joined by newlines."""
     if parameters.top_logprobs and not parameters.logprobs:
         raise InvalidRequest("top_logprobs needs logprobs to be true", "top_logprobs")
-    for tools, choice in (("tools", "tool_choice"), ("functions", "function_call")):
-        if getattr(parameters, tools) and getattr(parameters, choice) != "none":
-            raise Unsupported(f'{tools}: this server calls none; leave them out, or send {choice} "none"', tools)
-    if parameters.max_completion_tokens is not None:
-        parameters.max_tokens = parameters.max_completion_tokens
+    if parameters.functions and parameters.function_call != "none":
+        raise Unsupported("functions: this older form is not implemented; send tools in its place", "functions")
     top_logprobs = (parameters.top_logprobs or 0) if parameters.logprobs else None
     extras = Extras(top_logprobs, within_window=model.tokenizer.has_chat_template)
-    prompts = [await _chat_prompt(model, caller, parameters)]
-    return await Completion(CHAT, model, caller, parameters, prompts, extras).reply()
-
-
-async def _chat_prompt(model: ServedModel, caller: Caller, parameters: ChatRequest) -> str | ChatTokens:
-    joined = _separator(model.tokenizer.letters).join([message.text for message in parameters.messages])
-    if not model.tokenizer.has_chat_template:
-        return joined
-    messages = [{"role": ROLES.get(each.role, each.role), "content": each.text} for each in parameters.messages]
-    return ChatTokens(await encode_aside(caller, joined, partial(model.tokenizer.chat, messages)) or ())
-
-
-def _separator(letters: list[str] | None) -> str:
-    return next((blank for blank in "\n " if letters is None or blank in letters), "")
+    functions = parameters.forced_functions()
+    start = partial(start_chat, model, caller, parameters, functions, extras)
+    choice = partial(CallChoice, functions=functions) if functions else ChatChoice
+    return await Completion(CHAT, caller, parameters, start, choice).reply()
 
 
 class Completion(NamedTuple):
     form: Form
-    model: ServedModel
     caller: Caller
     parameters: SharedOptions
-    prompts: list[Any]
-    extras: Extras
+    start: Callable[[], Awaitable[Generation]]
+    choice: Callable[[Generation, int], Choice]  # renders the sample with that index
 
     async def reply(self) -> Json | Events:
-        if self.parameters.ignore_eos and self.model.tokenizer.ends:
-            raise Unsupported("ignore_eos: this model's end token always ends a sample; leave it out", "ignore_eos")
-        if len(self.prompts) * (self.parameters.n or 1) > MAX_SAMPLES:
-            raise InvalidRequest(f"n: the prompts times n must be at most {MAX_SAMPLES}", "n")
-        if self.parameters.unknown is None and "unknown" not in self.model.settings.model_fields_set:
-            # An unchanged application cannot send `unknown`. But a score of other text than was sent would be wrong.
-            self.parameters.unknown = "error" if self.extras.scores_prompts else "skip"
         return self._stream() if self.parameters.stream else await self._whole()
 
     async def _whole(self) -> Json:
-        with await self._start() as generation:
+        with await self.start() as generation:
             await generation.finish()
         rendered = (
             [choice.render(sample.text, final=True, streaming=False)]
@@ -111,7 +81,7 @@ class Completion(NamedTuple):
     async def _stream(self) -> Events:
         options = self.parameters.stream_options
         with_usage, always = (options.include_usage, options.continuous_usage_stats) if options else (False, False)
-        with await self._start() as generation:
+        with await self.start() as generation:
             head, choices = await self._head(self.form.chunk_object, generation), self._choices(generation)
 
             def chunks(parts: Iterable[Json]) -> Iterator[Json]:
@@ -127,37 +97,17 @@ class Completion(NamedTuple):
         if with_usage:
             yield [head | {"choices": [], "usage": _usage(generation)}]
 
-    async def _start(self) -> Generation:
-        param = self.form.prompt_param
-        return await start_generation(self.model, self.caller, self.parameters, self.prompts, param, self.extras)
-
     def _choices(self, generation: Generation) -> list[Choice]:
-        return [self.form.choice(generation, index, self.extras.echo) for index in range(len(generation.samples))]
+        return [self.choice(generation, index) for index in range(len(generation.samples))]
 
     async def _head(self, kind: str, generation: Generation) -> Json:
         return {
             "id": self.form.id_prefix + secrets.token_hex(12),
             "object": kind,
             "created": int(time.time()),
-            "model": self.model.name,
-            "system_fingerprint": await system_fingerprint(self.model, self.caller),
-        } | _prompt_changes(generation)
-
-
-def _prompt_changes(generation: Generation) -> Json:
-    """OpenAI's replies have no such field, so it comes only if the model read other text than the prompts sent."""
-    changes = [prompt.changes for prompt in generation.prompts]
-    replaced = {letter: form for each in changes for letter, form in each.replaced.items()}
-    skipped = list(dict.fromkeys([letter for each in changes for letter in each.skipped]))
-    outside_window = sum([each.outside_window for each in changes])
-    if not (replaced or skipped or outside_window):
-        return {}
-    merged = PromptChanges(
-        replaced=dict(islice(replaced.items(), MAX_REPORTED)),
-        skipped=skipped[:MAX_REPORTED],
-        outside_window=outside_window,
-    )
-    return {"prompt_changes": merged}
+            "model": generation.model.name,
+            "system_fingerprint": await system_fingerprint(generation.model, self.caller),
+        } | prompt_changes(generation)
 
 
 def _usage(generation: Generation) -> Json:
