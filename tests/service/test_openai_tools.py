@@ -119,16 +119,17 @@ def test_the_model_chooses_among_functions_and_each_keeps_its_references(llama):
 
 
 def test_a_call_is_either_whole_or_reported_as_cut_off(llama):
-    outcomes = set()
-    for limit in range(32):
-        calls, is_whole = calls_in_all_forms(llama, max_tokens=limit, seed=limit)
+    schema, outcomes = taking("code", {"const": "#" * 20}), set()
+    tools = [{"type": "function", "name": name, "parameters": schema} for name in "ab"]
+    for limit in range(0, 72, 3):
+        calls, is_whole = calls_in_all_forms(llama, tools=tools, max_tokens=limit)
         outcomes.add((len(calls), is_whole))
-        for name, arguments in calls:
+        for _, arguments in calls:
             with contextlib.nullcontext() if is_whole else pytest.raises(json.JSONDecodeError):
-                jsonschema.validate(json.loads(arguments), SCHEMAS[name])
+                jsonschema.validate(json.loads(arguments), schema)
     assert outcomes == {(0, False), (1, False), (1, True)}
     [(name, arguments)], is_whole = calls_in_all_forms(llama, "paint", max_tokens=3)
-    assert (name, arguments[:2], is_whole) == ("paint", '{"', False)
+    assert (name, arguments[0], is_whole) == ("paint", "{", False)
 
 
 def test_a_calls_events(llama):

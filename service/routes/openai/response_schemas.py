@@ -11,7 +11,7 @@ from letterpress.service.routes.openai.options import NEUTRAL, Empty, Inert, Ver
 from letterpress.service.routes.openai.schemas import ChatOptions
 from letterpress.service.validation import Fields, List, Text
 
-NOTHING_STORED = "this server stores nothing; send the earlier messages and calls whole in input"
+NOTHING_STORED = "this server stores nothing; send earlier messages whole in input, as clients do when store is false"
 Stored = Annotated[Any, only(cause=NOTHING_STORED), NEUTRAL]
 
 
