@@ -100,6 +100,8 @@ def test_what_cannot_change_the_text_is_accepted(sdk):
         ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "only parts"),
         ({"tools": [{"type": "web_search"}]}, "'web_search'"),
         ({"tool_choice": {"type": "file_search"}}, "'file_search'"),
+        ({"tool_choice": {"type": "function"}}, "name: Field required"),
+        ({"tool_choice": "any"}, "'required'"),
         ({"text": {"verbosity": "low"}}, "text.verbosity"),
         ({"text": {"format": {"type": "text", "schema": {}}}}, "json_schema"),
         ({"max_output_tokens": 5000}, "max_output_tokens must"),

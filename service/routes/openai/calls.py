@@ -11,7 +11,7 @@ from letterpress.service.http.responses import Json
 from letterpress.service.routes.openai.tools import NAME, Function
 
 OPENING = re.compile(rf'\s*\{{\s*"name"\s*:\s*"({NAME})"\s*,\s*"arguments"\s*:\s*(?=\S)')
-NO_ARGUMENTS = {"type": "object", "properties": {}, "additionalProperties": False}
+NO_ARGUMENTS = {"type": "object", "properties": {}, "required": [], "additionalProperties": False}
 ANNOTATIONS = {"title", "description", "$schema"}
 HOLDING_NAMED_SCHEMAS = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
 HOLDING_VALUES = {"const", "enum", "default", "examples"}
@@ -26,7 +26,7 @@ def call_schema(functions: list[Function]) -> Json:
 def _arguments_schema(function: Function) -> Json:
     """Arguments are an object. A function that names none gets none, though its schema may allow any."""
     schema = function.parameters or {}
-    if not any(value for keyword, value in schema.items() if keyword not in {"type", *ANNOTATIONS}):
+    if all(keyword in ANNOTATIONS or (keyword, value) in NO_ARGUMENTS.items() for keyword, value in schema.items()):
         return NO_ARGUMENTS
     return schema if "$ref" in schema else {"type": "object"} | schema
 

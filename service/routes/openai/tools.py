@@ -58,7 +58,7 @@ class AllowedTools(Typed):
 
 
 ToolChoice = Annotated[
-    Literal["none", "auto", "required"] | Annotated[NamedFunction | AllowedTools, Field(discriminator="type")],
+    Annotated[NamedFunction | AllowedTools, Field(discriminator="type")] | Literal["none", "auto", "required"],
     of_type("function", "allowed_tools", remedy=ONLY_FUNCTIONS),
 ]
 
