@@ -84,7 +84,7 @@ class ModuleBackend(Backend):
             if called.shape[1] < self.vocabulary_size:
                 raise CallFailed(f"the model gave {called.shape[1]:,} logits for {self.vocabulary_size:,} tokens")
             usable = min(count, len(called)) if self._is_causal else 1
-            last = called[-usable:, : self.vocabulary_size].detach().float().cpu().numpy()
+            last = called[-usable:].float().numpy(force=True)[:, : self.vocabulary_size]
             if last.max(axis=1).min() == -np.inf:
                 raise CallFailed("the model gave every token a logit of minus infinity")
             np.maximum(last, IMPOSSIBLE, out=logits[count - usable : count, : self.vocabulary_size])

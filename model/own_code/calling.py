@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
@@ -31,22 +32,18 @@ class OwnCode:
         self.parameters = list(dict.fromkeys(each for part in self.modules for each in part.parameters(recurse=False)))
         self.parameter_count = sum(each.numel() for each in self.parameters)
         self.buffers = [each for part in self.modules for each in part.buffers(recurse=False)]
-        self._default_device = torch.get_default_device()  # which torch keeps for each thread
-        self.device = next((each.device for each in (*self.parameters, *self.buffers)), self._default_device)
+        default = torch.get_default_device()  # torch keeps it for each thread, so each call sets it again
+        self._default_device = contextlib.nullcontext() if default.type == "cpu" else default
+        self.device = next((each.device for each in (*self.parameters, *self.buffers)), default)
 
     def logits(self, tokens: Any, time_first: bool = False) -> Tensor:
         """The logits after each token, or after only the last, in the model's own type and on its device."""
-        text = torch.tensor(tokens, dtype=torch.int64, device=self.device)
-        with contextlib.ExitStack() as stack:
-            if self._default_device.type != "cpu":
-                stack.enter_context(self._default_device)
-            if self.is_copy:
-                stack.enter_context(torch.inference_mode())
-            else:  # a tensor that it kept from inference mode would break the owner's training
-                stack.enter_context(torch.no_grad())
-                stack.enter_context(_borrowed(self.modules))
+        text = torch.from_numpy(np.array(tokens, np.int64).reshape((-1, 1) if time_first else (1, -1)))
+        # A tensor that a borrowed module kept from inference mode would break its owner's training.
+        mode, borrowed = (torch.inference_mode, []) if self.is_copy else (torch.no_grad, self.modules)
+        with mode(), _borrowed(borrowed), self._default_device:
             try:
-                return read_logits(self.function(text[:, None] if time_first else text[None]), len(text))
+                return read_logits(self.function(text.to(self.device)), len(tokens))
             except LetterpressError as error:
                 raise CallFailed(str(error)) from error
             except BaseException as error:  # it may even call sys.exit

@@ -69,7 +69,7 @@ class _Calls(TorchFunctionMode):
         kwargs, name = kwargs or {}, getattr(function, "__name__", "")
         if function == torch.Tensor.device.__get__:
             return CARD if is_on_card(args[0]) else function(*args)
-        if name in ("numpy", "__array__") and is_on_card(args[0]):
+        if name in ("numpy", "__array__") and is_on_card(args[0]) and not kwargs.get("force"):
             raise TypeError("cannot convert a cuda tensor to NumPy")
         target = (
             "cpu" if name == "cpu" else _device_among([each for each in (*args, *kwargs.values()) if _is_name(each)])

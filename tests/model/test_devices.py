@@ -72,6 +72,18 @@ def test_the_module_backends_step(design, as_function):
             start(opened, device="cpu")
 
 
+def test_own_code_keeps_the_default_device_that_it_was_loaded_under():
+    def next_letter(tokens):
+        return torch.arange(len(LETTERS)).float().roll(1) / 9 * tokens[0, -1]
+
+    expected = own_text(next_letter, "a", 9, seed=1)
+    with pretend_card() as card:
+        with card:
+            opened = open_live_model(next_letter, LETTERS)
+        backend = start(opened)
+        assert backend.device == "cuda" and generated(backend, "a", 9, seed=1) == expected
+
+
 @pytest.mark.parametrize("has_teachers", [False, True])
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_a_training_step(tmp_path, shape, has_teachers, monkeypatch):

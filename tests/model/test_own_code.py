@@ -203,7 +203,7 @@ def test_dropout_is_off_and_the_owners_module_and_torch_are_left_as_they_were(de
         with ThreadPoolExecutor(1) as new_thread:
             threads = torch.get_num_threads(), new_thread.submit(torch.get_num_threads).result()
         tensors = [each.tolist() for each in (torch.get_rng_state(), *model.state_dict().values())]
-        return threads, tensors, [part.training for part in model.modules()]
+        return threads, tensors, torch.is_grad_enabled(), [part.training for part in model.modules()]
 
     model = built(design)
     expected = own_text(model, "a", 20, seed=2)
