@@ -66,10 +66,6 @@ class Tokenizer(ABC):
     def spell(self, text: str, skip_unknown: bool = False) -> Spelling:
         return Spelling(text)
 
-    def chat(self, messages: list[dict[str, Any]], tools: list[dict[str, Any]] | None = None) -> list[int] | None:
-        """What the model reads before its next turn, with its start token if it has one. None without a template."""
-        return None if self.chat_template is None else self.encode(self.chat_template.render(messages, tools))
-
     def decode(self, tokens: Sequence[int]) -> str:
         """The text that these tokens add to a prompt."""
         return self.utf8(tokens).decode(errors="replace")

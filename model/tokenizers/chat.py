@@ -12,6 +12,7 @@ class ChatTemplate:
     variables: dict[str, str] = field(default_factory=dict)  # such as bos_token and eos_token
 
     def render(self, messages: list[dict[str, Any]], tools: list[dict[str, Any]] | None = None) -> str:
+        """What the model reads before its next turn, with its start token if it has one."""
         from letterpress.model.tokenizers import sandbox  # only a chat loads Jinja
 
         variables = {"messages": messages, "add_generation_prompt": True, "tools": tools, "documents": None}

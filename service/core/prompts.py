@@ -23,8 +23,8 @@ TOKEN_BYTES = 40  # a list's entry, and its int
 SHORTER = "send a shorter text"
 
 
-class ChatTokens(list[int]):
-    """A chat template's ids. It has put in any start token that the model needs."""
+class ChatText(str):
+    """What a chat template wrote. It has put in any start token that the model needs."""
 
 
 class Prompt(NamedTuple):
@@ -45,7 +45,7 @@ async def read_prompt(
     whole: bool = False,
 ) -> Prompt:
     """`whole` is for requests that use all of the text, and not only the window at its end."""
-    reader = _Reader(model.tokenizer, model.window(parameters), whole, adds_start=not isinstance(given, ChatTokens))
+    reader = _Reader(model.tokenizer, model.window(parameters), whole, adds_start=not isinstance(given, ChatText))
     if not isinstance(given, str):
         if whole:
             model.check_size(len(given), param)
@@ -53,6 +53,8 @@ async def read_prompt(
             reader.add(text, tokens)
     elif len(given) <= PIECE:
         reader.add_typed(given, 0)
+    elif isinstance(given, ChatText):  # a cut could fall inside a long special token
+        await encode_aside(caller, given, partial(reader.add_typed, given, 0))
     else:
         await _read_in_pieces(reader, caller, given)
     prompt = reader.prompt()

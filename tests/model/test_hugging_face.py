@@ -13,6 +13,7 @@ from letterpress.model.errors import LetterpressError
 from letterpress.model.gpt import GPT
 from letterpress.model.locating import open_model
 from tests.harness import letterpress, serving
+from tests.model.vocabularies import chat_tokens
 
 FOLDER = Path("theirs")
 TEXT = "the other<sep>fox<|endoftext|> then"
@@ -162,7 +163,7 @@ def test_a_start_token_a_chat_template_and_a_pad_token_without_a_row():
     ours, messages = open_model("out").tokenizer, [{"role": "user", "content": "the fox"}]
     assert (len(ours.pieces), ours.start, ours.has_chat_template, ours.reads_lines) == (266, 0, True, False)
     assert ours.context(ours.encode("fox")) == theirs.encode("fox")
-    assert ours.chat(messages) == theirs.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+    assert chat_tokens(ours, messages) == theirs.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from letterpress.model.importing.hugging_face.tokenizer import read_tokenizer
 from letterpress.model.locating import open_model
 from letterpress.model.tokenizers.spelling import UnknownLetters
 from letterpress.model.tokenizers.words import from_definition
-from tests.model.vocabularies import byte_level, generated_texts, llama_2
+from tests.model.vocabularies import byte_level, chat_tokens, generated_texts, llama_2
 
 NAMES = ["<s>", "</s>", "<|endoftext|>", "<image>", "<turn>"]
 TEXTS = ["the</s>the", " the", "the end the", *generated_texts(150, NAMES)]
@@ -43,7 +43,9 @@ def assert_same_chats(ours, theirs, texts=TEXTS[:30]):
     for system, user, assistant in zip(texts[::3], texts[1::3], texts[2::3], strict=True):
         turns = {"system": system, "user": user, "assistant": assistant}
         messages = [{"role": role, "content": turns[role]} for role in (*turns, "user")]
-        assert ours.chat(messages) == theirs.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+        assert (
+            chat_tokens(ours, messages) == theirs.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+        )
 
 
 def assert_same_tokens(ours, theirs, texts=TEXTS):

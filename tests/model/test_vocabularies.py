@@ -21,7 +21,7 @@ from letterpress.model.errors import DoesNotFit, LetterpressError
 from letterpress.model.importing.vocabulary import live_tokenizer, tokenizer_for
 from letterpress.model.storage.folder import read_model, write_model
 from letterpress.model.storage.model import Model
-from tests.model.vocabularies import CORPUS, byte_level, generated_texts, llama_2
+from tests.model.vocabularies import CORPUS, byte_level, chat_tokens, generated_texts, llama_2
 
 TEXTS = generated_texts(200, ["<s>", "</s>", "<|endoftext|>", "<sep>", "12345678", " \n \n"])
 BYTE_OF = {letter: byte for byte, letter in bytes_to_unicode().items()}
@@ -158,11 +158,11 @@ def test_a_transformers_tokenizer_brings_its_start_token_and_chat_template():
     theirs = transformers.PreTrainedTokenizerFast(tokenizer_object=llama_2("first"), **options)
     ours, messages = exported(theirs, len(theirs)), [{"role": "user", "content": text} for text in TEXTS[:5]]
     assert [ours.start, *ours.encode(TEXTS[0])] == theirs.encode(TEXTS[0])
-    assert ours.chat(messages) == theirs.apply_chat_template(messages)["input_ids"]
+    assert chat_tokens(ours, messages) == theirs.apply_chat_template(messages)["input_ids"]
 
 
 def test_a_transformers_tokenizer_in_python_runs_live_with_its_template():
     theirs = transformers.ByT5Tokenizer(extra_ids=0, chat_template="{{ messages[0].content }}{{ eos_token }}>")
     ours, messages = live_tokenizer(theirs, len(theirs)), [{"role": "user", "content": "café"}]
     assert (ours.encode("café"), ours.ends) == (theirs.encode("café", add_special_tokens=False), (1,))
-    assert ours.chat(messages) == theirs.apply_chat_template(messages)["input_ids"]
+    assert chat_tokens(ours, messages) == theirs.apply_chat_template(messages)["input_ids"]

@@ -40,6 +40,10 @@ def generated_texts(count, extra_parts=(), seed=0):
     ]
 
 
+def chat_tokens(tokenizer, messages):
+    return tokenizer.encode(tokenizer.chat_template.render(messages))
+
+
 def byte_level(whole_alphabet=True, **steps):
     """GPT-2's style. `steps` replace its own."""
     library = tokenizers.Tokenizer(models.BPE())

@@ -11,10 +11,10 @@ TEMPLATE = """{{ bos_token }}{% if tools %}{{ tools | tojson }}{% endif %}
 {% endfor %}[assistant]"""
 
 
-def chat_model(folder, window, template=TEMPLATE):
+def chat_model(folder, window, template=TEMPLATE, library=None):
     """Save it, and return transformers' own model and tokenizer."""
     tokenizer = transformers.PreTrainedTokenizerFast(
-        tokenizer_object=llama_2(), bos_token="<s>", eos_token="</s>", chat_template=template
+        tokenizer_object=library or llama_2(), bos_token="<s>", eos_token="</s>", chat_template=template
     )
     sizes = {"hidden_size": 16, "intermediate_size": 20, "num_hidden_layers": 1, "num_attention_heads": 2}
     config = transformers.LlamaConfig(

@@ -10,6 +10,7 @@ from letterpress.model.storage.folder import read_model, write_model
 from letterpress.model.storage.known_lines import KnownLines
 from letterpress.model.storage.model import Defaults
 from tests.harness import serving
+from tests.model.vocabularies import byte_level
 from tests.service.chat_models import chat_model
 
 WINDOW = 48
@@ -67,6 +68,18 @@ def test_a_reply_ends_before_it_would_push_the_system_message_out(llama, length,
     assert [bytes(each["bytes"]) for each in choice["logprobs"]["content"]] == [pieces[token] for token in written]
     error = llama.refusal(CHAT, 400, messages=messages, min_tokens=len(written) + 1, **limit)
     assert error["code"] == "context_length_exceeded"
+
+
+def test_letters_that_a_chats_tokenizer_lacks_are_reported_or_refused(tmp_path):
+    _, tokenizer = chat_model(
+        tmp_path / "llama", 4096, "<s>{{ messages[0].content }}", byte_level(whole_alphabet=False)
+    )
+    with serving(tmp_path / "llama") as client:
+        for text in ("the # fox", "the fox " * 600 + "#"):
+            body = {"messages": [{"role": "user", "content": text}], "max_tokens": 0}
+            reply, known = client.ask(CHAT, **body), tokenizer.encode("<s>" + text.replace("#", ""))
+            assert (reply["prompt_changes"]["skipped"], reply["usage"]["prompt_tokens"]) == (["#"], len(known))
+            assert client.refusal(CHAT, 400, unknown="error", **body)["code"] == "unknown_letter"
 
 
 @pytest.mark.parametrize("prompt", ["the end the", "The quick\nfox, and the dog", "Zebra"])

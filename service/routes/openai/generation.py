@@ -1,6 +1,5 @@
 """How each of OpenAI's requests becomes the one generation, which its route then renders."""
 
-import json
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from letterpress.model.tokenizers.base import Tokenizer
 from letterpress.service.core.generate import Extras, Generation, start_generation
 from letterpress.service.core.parameters import MAX_SAMPLES, JsonSchema, ResponseFormat
-from letterpress.service.core.prompts import MAX_REPORTED, ChatTokens, encode_aside
+from letterpress.service.core.prompts import MAX_REPORTED, ChatText
 from letterpress.service.core.results import PromptChanges
 from letterpress.service.core.served import ServedModel
 from letterpress.service.engine.callers import Caller
@@ -54,16 +53,13 @@ async def start_chat(
         raise type(error)(str(error).replace("response_format", field), field) from None
 
 
-async def _chat_prompt(
-    tokenizer: Tokenizer, caller: Caller, messages: list[Message], functions: list[Function]
-) -> str | ChatTokens:
+async def _chat_prompt(tokenizer: Tokenizer, caller: Caller, messages: list[Message], functions: list[Function]) -> str:
     """A template is shown only tools that must be called. It would else invite calls in place of a plain answer."""
-    if not tokenizer.has_chat_template:
+    if tokenizer.chat_template is None:
         separator = next((blank for blank in "\n " if tokenizer.letters is None or blank in tokenizer.letters), "")
         return separator.join([message.text for message in messages])
     turns, tools = [each.for_template() for each in messages], [each.for_template() for each in functions]
-    encode = partial(tokenizer.chat, turns, tools or None)
-    return ChatTokens(await encode_aside(caller, json.dumps([turns, tools], ensure_ascii=False), encode) or ())
+    return ChatText(await caller.offload(partial(tokenizer.chat_template.render, turns, tools or None)))
 
 
 def prompt_changes(generation: Generation) -> Json:
