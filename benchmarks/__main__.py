@@ -15,6 +15,7 @@ from benchmarks import (
     own_code,
     pressure,
     report,
+    steering,
     training,
     words,
 )
@@ -33,6 +34,7 @@ FIGURES = {
     "pressure": pressure.default_model,
     "pressure-gpt2": pressure.large_model,
     "family": family.figures,
+    "steering": steering.figures,
     "words": words.latencies,
     "letters": letter_loss.bits_per_letter,
 }

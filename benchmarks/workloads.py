@@ -80,13 +80,6 @@ C = Workload("C. Next letter, 32 connections", prompt=32, new=0, connections=32)
 D = Workload("D. Letters past the window", prompt=128, new=200)
 GPT2 = Workload("distilgpt2, 1 stream", DISTILGPT2, new=32, options={"top_k": 40})
 GPT2_BATCH = GPT2._replace(name="distilgpt2, 16 streams", connections=16)
-STEERING = {
-    "no option": {},
-    "pattern": {"pattern": "[A-Za-z ,.]{100}"},
-    "banned": {"banned": ["the", "and", "king"]},
-    "penalties": {"frequency_penalty": 0.1, "repetition_penalty": 1.1},
-    "multinomial": {"sampler": "multinomial"},
-}
 
 SUITES = {
     "main": Suite(
@@ -122,14 +115,6 @@ SUITES = {
                 Workload(f"{name}, past the window", name, prompt=window, new=20),
             )
         ]
-    ),
-    "steering": Suite(
-        [
-            base._replace(name=f"{base.name[0]} with {name}", options=options)
-            for base in (A, B)
-            for name, options in STEERING.items()
-        ],
-        peers=(),
     ),
     "torch": Suite([A, D, GPT2, GPT2_BATCH], peers=("Plain loop", "transformers")),
     "gpu": Suite(

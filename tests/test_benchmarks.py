@@ -4,11 +4,13 @@ import contextlib
 
 import pytest
 
+import letterpress
+from benchmarks import steering
 from benchmarks.contenders.in_torch import PlainLoop, Transformers
 from benchmarks.contenders.letterpress import PythonAPI
 from benchmarks.report import Comparison, chart, headline
 from benchmarks.workloads import SUITES, Measurement, Workload, keystrokes
-from letterpress.model.storage.folder import read_model
+from letterpress.model.storage.folder import read_model, write_model
 from tests.harness import SHAKESPEARE
 
 
@@ -37,8 +39,15 @@ def test_the_headline_sets_us_against_the_fastest_peer(tmp_path):
 
 
 def test_the_default_models_workloads_are_valid_requests():
-    workloads = [each for suite in ("main", "steering") for each in SUITES[suite].workloads]
+    workloads = SUITES["main"].workloads
     with contextlib.ExitStack() as cleanup:
         contender = PythonAPI(read_model(SHAKESPEARE), "shakespeare", "cpu", "int8", cleanup)
         rates = [contender.timer(each, cleanup)(1e-9).rate for each in workloads if each.model == "shakespeare"]
-    assert len(rates) == 15 and all(rates)
+    assert len(rates) == 5 and all(rates)
+
+
+def test_the_steered_workloads_are_valid_requests(tmp_path):
+    write_model(steering.with_json_letters(read_model(SHAKESPEARE)), tmp_path / "letters")
+    with letterpress.load(tmp_path / "letters") as gpt:
+        counts = [gpt.generate(max_tokens=100, seed=0, **fields).usage for fields in steering.OPTIONS.values()]
+    assert min(usage.completion_tokens for usage in counts) > 90

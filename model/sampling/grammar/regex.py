@@ -3,6 +3,7 @@
 llguidance does the parsing. This only respells the tokens that Rust would refuse or would read in another way.
 """
 
+import functools
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -25,6 +26,7 @@ UNSUPPORTED = {
 ASCII = {"d": "0-9", "w": "0-9A-Za-z_", "s": r"\t-\r\x20"}
 UNICODE = {"d": r"\p{Nd}", "w": r"\p{L}\p{N}_", "s": r"\p{White_Space}\x1c-\x1f"}
 BEGINNINGS, ENDS = ("^", r"\A"), ("$", r"\Z", r"\z")
+RECENT = 32  # patterns whose results are kept, since the same formats come again and again
 
 # A group or a repeat weighs 1. A class weighs more if it covers much of Unicode, and most if its case is ignored too.
 MAX_WEIGHT, UNICODE_CLASS_WEIGHT, FOLDED_CLASS_WEIGHT = 2000, 4, 50
@@ -32,6 +34,7 @@ UNICODE_CLASS = re.compile(r"\\[wWDpP]")
 MAY_BE_WIDE = re.compile(r"\\[WDSpP]|-(?:\\[uUxN]|[^\x00-\u07ff])")
 
 
+@functools.lru_cache(RECENT)
 def respell(pattern: str, narrow: str = "d", shortest: bool = False) -> str:
     r"""Rust's spelling of a pattern. With `shortest`, everything repeats as few times as it may.
 
@@ -59,6 +62,7 @@ def respell(pattern: str, narrow: str = "d", shortest: bool = False) -> str:
     return "".join(parts)
 
 
+@functools.lru_cache(RECENT)
 def weight_of(pattern: str) -> int:
     """A measure of the work that llguidance does on a pattern before it starts to count. Refuses too heavy a one."""
     weight = 0
