@@ -19,7 +19,7 @@ from letterpress.model.sampling.grammar.errors import GrammarError, NothingToWri
 # llguidance counts its work in "fuel", of which a millisecond burns 15,000 to 50,000.
 MAX_COMPILE_FUEL, MAX_STEP_FUEL = 1_000_000, 200_000
 SMALL_VOCABULARY, MAX_SMALL_STEP_FUEL = 1000, 40_000  # a mask over so few tokens needs less
-MAX_LEXER_STATES, MAX_GRAMMAR_SYMBOLS = 50_000, 100_000
+MAX_LEXER_STATES, MAX_GRAMMAR_SYMBOLS = 100_000, 100_000
 # llguidance does not tell a matcher's memory, so it is estimated. Unicode classes over many tokens take the most.
 MIN_BYTES, UNICODE_BYTES, BYTES_PER_SOURCE_BYTE = 128_000, 1_000_000, 50
 # A mask takes in all the tokens that match one of these at once, wherever the grammar allows every such text.
