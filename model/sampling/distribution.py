@@ -30,7 +30,7 @@ GROUP = 32  # logits that stand behind one maximum, in the search for top_k
 def token_mask(
     vocabulary_size: int, allowed: list[int] | None = None, bias: Mapping[int, float] | None = None
 ) -> np.ndarray:
-    """What is added to the logits: 0 or its bias for a token that may be written, and minus infinity for the rest."""
+    """The mask is added to the logits. It is 0 or the bias for an allowed token, and minus infinity for the rest."""
     mask = np.full(padded(vocabulary_size), -np.inf, np.float32)
     mask[slice(vocabulary_size) if allowed is None else allowed] = 0
     if bias:
@@ -39,7 +39,7 @@ def token_mask(
 
 
 def log_softmax(logits: np.ndarray, vocabulary_size: int) -> np.ndarray:
-    """[positions, padded vocabulary] logits -> [positions, vocabulary] log-probabilities, in place."""
+    """Turn [positions, padded vocabulary] logits into [positions, vocabulary] log-probabilities, in place."""
     _log_softmax(logits, vocabulary_size)
     return logits[:, :vocabulary_size]
 
@@ -198,7 +198,7 @@ def _cutoff(logits: np.ndarray, weights: np.ndarray, by_weight: bool, wanted: fl
 
 @inlined
 def _rank_of(number: float) -> int:
-    """A float32's place among them all, in order, with zero at 0."""
+    """The index of a float32 among all float32s in order, where zero has the index 0."""
     size = np.int64(np.float32(abs(number)).view(np.int32))
     return size if number >= 0 else -size  # type: ignore[return-value]
 

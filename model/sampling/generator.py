@@ -18,7 +18,7 @@ HIGH_BITS = 21  # of a double's 53 random bits, those that come from the first o
 
 @compiled
 def seed_generator(generator: Generator, seed: int) -> None:
-    """As torch.manual_seed, which takes the seed's low 32 bits."""
+    """Seed the generator as torch.manual_seed does, which takes the seed's low 32 bits."""
     word = seed
     for index in range(WORDS):
         generator.words[index] = word
@@ -28,7 +28,7 @@ def seed_generator(generator: Generator, seed: int) -> None:
 
 @compiled
 def draw_cumulative(generator: Generator, weights: np.ndarray, total: float) -> int:
-    """One number from torch.rand decides the token."""
+    """Draw a token by the inverse of the cumulative distribution, with one number of torch.rand's."""
     _refill_if_used_up(generator)
     uniform = (_temper(generator.words[generator.used]) & 0xFFFFFF) / (1 << 24)
     generator.used += 1
@@ -58,7 +58,7 @@ def pick(weights: np.ndarray, total: float, draw: float) -> int:
 
 @compiled
 def draw_multinomial(generator: Generator, weights: np.ndarray, width: int, dropped_bits: int) -> int:
-    """As torch.multinomial over `width` probabilities, of which those past `weights` are zero.
+    """Draw a token as torch.multinomial does over `width` probabilities, of which those past `weights` are zero.
 
     It is a race. Each token in turn takes two words for an exponential number, and the greatest weight / number wins.
     """

@@ -12,7 +12,7 @@ from letterpress.model.native.vectors import LANES
 from letterpress.model.sampling import distribution
 from letterpress.model.sampling.distribution import log_softmax, order_by_weight
 from letterpress.model.sampling.generator import seed_generator
-from letterpress.model.sampling.grammar import preparing
+from letterpress.model.sampling.grammar import entries, preparing
 from letterpress.model.sampling.grammar.cursor import Cursor, Grammar
 from letterpress.model.sampling.grammar.errors import GrammarError
 from letterpress.model.sampling.rounding import DROPPED_BITS
@@ -54,7 +54,7 @@ class Sampler:
     """One sample's state. A backend finds it at `address`, and advances it in place as it generates."""
 
     def __init__(self, sampling: Sampling, seed: int, max_tokens: int, context: Sequence[int] = ()) -> None:
-        """`context` is the prompt's tokens, which the repetition penalty covers."""
+        """A seed's low 32 bits count. `context` is the prompt's tokens, which the repetition penalty covers."""
         self.sampling = sampling
         grammar = sampling.grammar
         self.tokens_left = max_tokens + bool(grammar and grammar.healed)  # a healed token may add nothing
@@ -136,14 +136,14 @@ class Sampler:
 def draw_one(
     logits: np.ndarray, vocabulary_size: int, sampling: Sampling, seed: int, context: Sequence[int] = ()
 ) -> Draw:
-    """The first token that a seed gives. This overwrites the logits."""
+    """Draw the first token that a seed gives. This overwrites the logits."""
     if sampling.end_tokens and not (sampling.min_tokens or sampling.grammar):
         sampling = sampling._replace(end_tokens=())  # they cannot matter, and take time to set up
     return Sampler(sampling, seed, 1, context).draw(logits, vocabulary_size)
 
 
 def warm_up() -> None:
-    """Have everything here compiled."""
+    """Compile the sampler and the grammars, or load their machine code."""
     logits = np.zeros((1, LANES), np.float32)
     draw_one(logits[0], 1, Sampling(), 0)
     log_softmax(logits, 1)
@@ -171,4 +171,4 @@ def _draw(
     return token, count, note_token(memory[0], token)
 
 
-ENTRIES = (_start, _draw, *distribution.ENTRIES, *preparing.ENTRIES)
+ENTRIES = (_start, _draw, *distribution.ENTRIES, *entries.ENTRIES)

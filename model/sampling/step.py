@@ -47,7 +47,10 @@ SEEN = np.dtype([("token", "i4"), ("times_generated", "i4")], align=True)
 
 @compiled
 def draw_token(state: State, logits: np.ndarray, vocabulary_size: int, weights: np.ndarray) -> tuple[int, float]:
-    """The next token, and the sum of the `weights` that it was drawn from. This overwrites the logits."""
+    """Draw the next token, and return it with the sum of the `weights` that it was drawn from.
+
+    This overwrites the logits, and moves the sample's cursor past the token.
+    """
     mask_padding(logits, vocabulary_size)
     add_mask(logits, array_in(state.mask, np.float32))
     _penalise(state, logits)

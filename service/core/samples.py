@@ -112,7 +112,7 @@ def _max_tokens(model: ServedModel, parameters: SamplingParameters, sampling: Sa
     max_tokens, field, limit = parameters.max_tokens, parameters.max_tokens_field, model.settings.max_tokens
     if "max_tokens" not in parameters.model_fields_set:
         if sampling.grammar:
-            max_tokens += sampling.grammar.min_tokens
+            max_tokens += sampling.grammar.shortest_json
         max_tokens = min(max(max_tokens, parameters.min_tokens), limit, model.settings.max_request_tokens)
     if max_tokens > limit:
         raise InvalidRequest(f"{field} must be at most {limit}", field)

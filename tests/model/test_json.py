@@ -42,7 +42,9 @@ def grammar_of(schema, **rules):
 def samples(backend, grammar, count=8):
     """Each must be closed, from the fewest tokens that are enough up to many."""
     for seed in range(count):
-        utf8, result = generate(backend, BYTES, grammar, seed, grammar.min_tokens + 2 * seed**2, mask=BIASES[seed % 2])
+        utf8, result = generate(
+            backend, BYTES, grammar, seed, grammar.shortest_json + 2 * seed**2, mask=BIASES[seed % 2]
+        )
         assert result.ended, utf8
         yield utf8.decode()
 
@@ -200,7 +202,7 @@ def test_json_closes_in_as_many_tokens_as_its_shortest_has_bytes(backend, schema
 
 def test_longer_tokens_count_when_closing(backend):
     grammar = grammar_of(an_object(a=STRING))
-    assert grammar.min_tokens == 5  # {" a ": " "}
+    assert grammar.shortest_json == 5  # {" a ": " "}
     assert list(json.loads(generate(backend, BYTES, grammar, 0, count=5)[0])) == ["a"]
     assert not generate(backend, BYTES, grammar, 0, count=4)[1].ended
 

@@ -23,16 +23,16 @@ class Grammar(NamedTuple):
     start: np.ndarray  # one CURSOR, as it stands before the first token
     arrays: dict[str, np.ndarray]  # those that it points to, by field
     matcher: Matcher | None = None
-    min_tokens: int = 0  # so many are enough for the shortest JSON that was found; 0 if the text is not JSON
+    shortest_json: int = 0  # the tokens of the shortest JSON that was found; 0 if the text is not JSON
 
     @property
     def nbytes(self) -> int:
-        """Its memory, without the vocabulary's."""
+        """The grammar's memory, without the vocabulary's."""
         return self.matcher_bytes + sum([array.nbytes for array in self.arrays.values()])
 
     @property
     def matcher_bytes(self) -> int:
-        """The memory of its matcher. A cursor has a clone of that from its first token until it is closed."""
+        """The memory of the matcher. A cursor has a clone of that from its first token until it is closed."""
         return self.matcher.nbytes if self.matcher else 0
 
     @property
@@ -94,7 +94,7 @@ class Cursor:
             self.arrays["counts"] = np.empty(capacity, np.int32)
         for field, array in self.arrays.items():
             self.state[field] = span_of(array)
-        if 0 < grammar.min_tokens <= max_tokens:
+        if 0 < grammar.shortest_json <= max_tokens:
             self.state["tokens_left"] = max_tokens
         self.close = weakref.finalize(self, _free_clone, self.memory)  # to free the matcher early, at the sample's end
         self.close.atexit = False

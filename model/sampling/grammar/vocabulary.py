@@ -38,7 +38,7 @@ class Vocabulary:
         lacking = set(b"".join(self.pieces)) - single_bytes
         self._all_pieces = [*self.pieces, *[bytes([byte]) for byte in sorted(lacking)], b"", b""]
         self.end = len(self._all_pieces) - 1
-        self.utf8 = np.frombuffer(b"".join(self._all_pieces), np.uint8)
+        self.utf8 = np.frombuffer(b"".join(self._all_pieces) + b"\xff", np.uint8)  # so that every id has a byte to read
         self.offsets = np.cumsum([0, *map(len, self._all_pieces)], dtype=np.int64)  # of each id's bytes
         self.byte_ids = np.full(BYTES, self.end - 1, np.uint32)  # an empty piece, for the bytes that no token has
         ids = np.flatnonzero(np.diff(self.offsets) == 1)
