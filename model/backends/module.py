@@ -3,6 +3,7 @@
 A call holds one text, so a text does not depend on what else is being generated.
 """
 
+import contextlib
 import logging
 import time
 from collections.abc import Sequence
@@ -39,8 +40,10 @@ class ModuleBackend(Backend):
         self.workers = threads if self._threads.calls_at_once > 1 else 1
 
         self._idle: SimpleQueue[tuple[OwnCode, Batch]] = SimpleQueue()
-        for each in (code, *(code.replica() for _ in range(self._threads.calls_at_once - 1))):
-            self._idle.put((each, Batch.holding(self.window)))
+        self._idle.put((code, Batch.holding(self.window)))
+        with contextlib.suppress(Exception):  # a call may have left something in it that cannot be copied
+            for _ in range(self._threads.calls_at_once - 1):
+                self._idle.put((code.replica(), Batch.holding(self.window)))
         self._packer = Packer(self.window, self.vocabulary_size, slots)
         token_seconds = _call_seconds(code, model.sample_text) / (CALL_COST + len(model.sample_text))
         self.step_budget, self.min_token_seconds = STEP_SECONDS / token_seconds, token_seconds / 100

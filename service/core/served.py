@@ -42,7 +42,8 @@ class ServedModel:
         self.default_window = Window(backend.window, settings.stride or model.defaults.stride)
         if self.default_window.stride > self.largest_stride:
             raise LetterpressError(f"--stride must be at most half the window of {self.name}, {self.largest_stride}")
-        self.kv_cache = KVCache(backend, model.tokenizer.pieces, engine.kv_memory, settings.prefix_reuse)
+        reuses = settings.prefix_reuse and backend.splits_passes  # or a reused prefix would spare no work
+        self.kv_cache = KVCache(backend, model.tokenizer.pieces, engine.kv_memory, reuses)
         self.in_engine = EngineModel(backend, self.kv_cache, Throughput(backend), stats)
         self.grammars = Grammars(model.tokenizer)
         self.continuations = Continuations(model.tokenizer)

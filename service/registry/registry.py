@@ -117,7 +117,12 @@ class Registry:
         backend = launcher.start(model, self._settings.max_batch)
         served = ServedModel(model, backend, self.engine, self._settings, self._stats[model.name])
         if served.backend_reason and self._settings.backend != "module":
-            log.warning("%s runs on its own code (the module backend), because %s", model.name, served.backend_reason)
+            log.warning(
+                "%s runs on its own code (the module backend, with a window of %d), because %s",
+                model.name,
+                backend.window,
+                served.backend_reason,
+            )
         return served
 
     def _serve(self, loaded: list[Loaded]) -> None:

@@ -15,6 +15,7 @@ from fastapi.testclient import TestClient
 
 import letterpress
 from letterpress import LetterpressError
+from letterpress.model.backends.module import ModuleBackend
 from tests.harness import LETTERS, ROOT, Client, random_model, serving, serving_process, wait_until
 from tests.model.own_designs import DESIGNS, SIZE, WINDOW, Transformer, built, own_logprobs, own_text
 
@@ -154,6 +155,15 @@ def test_a_causal_model_scores_each_window_in_one_call_whatever_a_step_can_hold(
     text = PROMPTS[2][: WINDOW + 2]
     assert gpt.score(text).logprobs[1:] == pytest.approx(own_logprobs(model, text), abs=1e-5)
     assert lengths == [WINDOW] * 3
+
+
+def test_a_repeated_prompt_is_not_taken_for_cheap_work(monkeypatch):
+    with letterpress.load(DESIGNS["parallel"](), LETTERS) as gpt:
+        rows, advance = [], ModuleBackend.advance
+        monkeypatch.setattr(ModuleBackend, "advance", lambda *given: rows.extend(given[1]) or advance(*given))
+        for _ in range(2):
+            gpt.next_letter("a lad named")
+    assert [row.cached for row in rows] == [0, 0]
 
 
 def test_a_text_whose_logits_would_not_fit_the_memory_is_refused():
