@@ -21,8 +21,7 @@ from letterpress.service.logs import RequestLog, configure_logs
 from letterpress.service.protocol import LimitedProtocol
 from letterpress.service.settings import ServerSettings, Settings
 
-GIL_TURN = 0.001  # seconds; Python's 5 ms would leave a core idle between steps
-GC_THRESHOLDS = (20_000, 20, 50)  # requests make many objects and few cycles, and a collection stalls them all
+GIL_TURN = 0.001  # seconds; Python's 5 ms would leave a core idle between steps ("C. Next letter")
 BACKLOG, OPEN_FILES = 4096, 16384
 log = logging.getLogger(__name__)
 
@@ -80,7 +79,6 @@ def serve(settings: Settings) -> None:
     server = Server(service, settings, listener)
     threading.Thread(target=_reload_on, args=(hang_ups, service), name="reloader", daemon=True).start()
     gc.freeze()  # a full collection of torch's and Numba's objects would stall every request
-    gc.set_threshold(*GC_THRESHOLDS)
     sys.setswitchinterval(GIL_TURN)
     names, backend = ", ".join(service.registry.by_name), service.registry.pick(None).backend
     log.info("serving %s at %s (%s backend on %s)", names, server.url, backend.name, backend.device)

@@ -18,6 +18,9 @@ from letterpress.service.engine.sequence import Sequence
 from letterpress.service.engine.step import Step
 
 IDLE_AFTER = 0.02  # seconds since two requests last overlapped
+# In a small model, Python's work for each row rivals the model's ("256 streams"). So its steps hold only so many rows,
+# and each row decodes as far as if fewer still shared the budget.
+MAX_SMALL_ROWS, MAX_SMALL_SHARES = 16, 6
 
 _due = attrgetter("due")
 
@@ -103,35 +106,39 @@ class Scheduler:
         return not self._steps and self._runnable < (self._workers if is_idle else self._workers // 2)
 
     def _fill(self, step: Step, turns: deque[Request], allocator: Allocator, has_company: bool) -> None:
-        model, spent = step.model, step.requests
-        budget = left = model.backend.step_budget * step.threads
-        share = budget / 2 if has_company else budget
-        unfinished = self._runnable + sum([len(other.entries) for other in self._steps])
-        max_rows = unfinished if step.all_threads else math.ceil(unfinished / self._workers)
+        """Add sequences while the budget pays for their first forward passes, and then divide what is left."""
+        backend, spent = step.model.backend, step.requests
+        is_small = backend.workers == backend.threads
+        budget = left = backend.step_budget * step.threads
+        max_spent = budget / 2 if has_company else budget
+        max_rows = min(self._rows_for(step), MAX_SMALL_ROWS if is_small else math.inf)
         allowances: list[float] = []
-        has_trace = False
         while turns and left > 0 and len(allowances) < max_rows:
             request = turns.popleft()
-            if request.model is not model or not (request.ready or allocator.allocate(request)):
+            if request.model is not step.model or not (request.ready or allocator.allocate(request)):
                 continue
-            if request.ready[0].trace:
-                if has_trace:
-                    continue  # a backend fills one trace in a call
-                has_trace = True
+            if request.ready[0].trace and any(other.trace for _, other in step.entries):
+                continue  # a backend fills one trace in a call
             sequence, taken = request.ready.popleft(), spent.get(request, 0.0)
-            allowance = min(sequence.next_pass_cost, left, share - taken)
+            allowance = min(sequence.next_pass_cost, left, max_spent - taken)
             step.entries.append((request, sequence))
             allowances.append(allowance)
             spent[request], left = taken + allowance, left - allowance
-            if (request.ready or request.waiting) and spent[request] < share:
+            if (request.ready or request.waiting) and spent[request] < max_spent:
                 turns.append(request)
 
-        extra, pass_cost = left / len(allowances), model.backend.pass_cost / len(allowances)
+        rows = len(allowances)
+        extra, pass_cost = left / (min(rows, MAX_SMALL_SHARES) if is_small else rows), backend.pass_cost / rows
         for (request, sequence), allowance in zip(step.entries, allowances, strict=True):
-            row = sequence.plan_row(allowance + (extra if spent[request] < share else 0), pass_cost)
+            row = sequence.plan_row(allowance + (extra if spent[request] < max_spent else 0), pass_cost)
             step.rows.append(row)
             if len(row.tokens) + row.steps - 1 > sequence.window.size:
-                model.kv_cache.forget(row.slot)  # the window will move, and overwrite what others might copy
+                step.model.kv_cache.forget(row.slot)  # the window will move, and overwrite what others might copy
+
+    def _rows_for(self, step: Step) -> int:
+        """The workers divide all unfinished sequences equally."""
+        unfinished = self._runnable + sum([len(other.entries) for other in self._steps])
+        return unfinished if step.all_threads else math.ceil(unfinished / self._workers)
 
     def _requeue(self, request: Request, sequence: Sequence, has_prefilled: bool) -> None:
         self._runnable += 1
