@@ -1,6 +1,7 @@
 """Overload, slow clients, and who may call."""
 
 import contextlib
+import http.client
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -112,8 +113,9 @@ def test_a_connection_outlives_the_keep_alive_time_only_while_it_is_used(odd_fol
     with serving(odd_folder, keep_alive=1) as client, client.raw() as connection:
         for _ in range(6):
             connection.sendall(b"POST /next-letter HTTP/1.1\r\ncontent-length: 2\r\n\r\n{}")
-            reply = connection.recv(1 << 16)
-            assert reply.startswith(b"HTTP/1.1 200") and reply.endswith(b"}}")  # the head and the body come together
+            reply = http.client.HTTPResponse(connection)
+            reply.begin()
+            assert reply.status == 200 and reply.read().endswith(b"}}")
             time.sleep(0.3)
         assert connection.recv(1) == b""
 
