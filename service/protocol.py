@@ -57,6 +57,13 @@ class LimitedProtocol(HttpToolsProtocol):
             raise ConnectionAbortedError  # which stops the parser
         super().on_headers_complete()
 
+    def on_body(self, body: bytes) -> None:
+        """The rest of a refused upload is dropped, and only as fast as the app asks for it ("pressure")."""
+        if self.cycle.response_started and not self.cycle.response_complete:
+            self.flow.pause_reading()
+            body = b""
+        super().on_body(body)
+
     def pause_writing(self) -> None:
         super().pause_writing()
         self._writing = self.loop.call_later(self.timeout_keep_alive, self.transport.abort)

@@ -23,6 +23,9 @@ from letterpress.service.settings import ServerSettings, Settings
 
 GIL_TURN = 0.001  # seconds; Python's 5 ms would leave a core idle between steps ("C. Next letter")
 BACKLOG, OPEN_FILES = 4096, 16384
+# uvloop accepts one connection from each socket in a round of the loop, so we give it copies of ours. With one, a probe
+# would wait for as many rounds as there are connections ahead of it ("pressure").
+ACCEPTED_AT_ONCE = 32
 log = logging.getLogger(__name__)
 
 
@@ -55,7 +58,7 @@ class Server(uvicorn.Server):
             raise LetterpressError(f"cannot listen on port {self.port}: {error.strerror}") from None
 
     def run(self, sockets: list[socket.socket] | None = None) -> None:
-        super().run([self._listener])
+        super().run([self._listener, *(self._listener.dup() for _ in range(ACCEPTED_AT_ONCE - 1))])
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self._is_hurried, self.should_exit, self._service.limits.is_draining = self.should_exit, True, True

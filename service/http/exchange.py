@@ -111,24 +111,25 @@ class Exchange(AsyncCaller):
 
     async def refuse(self, refusal: Refusal) -> None:
         """In a stream that has begun, the error is the last event. JSON that has begun can only be cut off."""
+        upload_left = max(self.began + self._limits.settings.read_timeout - time.monotonic(), 0) * self.is_uploading
         with contextlib.suppress(TimeoutError, OSError):
-            async with asyncio.timeout(2 * FAREWELL):
+            async with asyncio.timeout(upload_left + FAREWELL):
                 if not self.status:
-                    await self._send_refusal(refusal)
+                    await self._send_refusal(refusal, upload_left)
                 elif self.error_event and not self._is_complete:
                     await self.send({"type": "http.response.body", "body": self.error_event(refusal.body)})
         self.status = refusal.status
 
-    async def _send_refusal(self, refusal: Refusal) -> None:
+    async def _send_refusal(self, refusal: Refusal, upload_left: float) -> None:
         headers = [JSON, (b"content-length", b"%d" % len(refusal.body))]
         headers += [(name.encode(), value.encode()) for name, value in refusal.headers.items()]
         await self.send({"type": "http.response.start", "status": refusal.status, "headers": headers})
         await self.send({"type": "http.response.body", "body": refusal.body, "more_body": True})
         # Closing while the body still arrives would reset the connection, and the client would lose the refusal.
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(FAREWELL):
-                while self.is_uploading:
-                    self.is_uploading = (await self._receive()).get("more_body", False)
+            async with asyncio.timeout(upload_left):
+                while self.is_uploading and (await self._receive()).get("more_body"):
+                    await self.take_turn()
         await self.send({"type": "http.response.body", "body": b""})
 
     def _charge_body(self, size: int, memory: int) -> None:

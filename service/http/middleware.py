@@ -65,7 +65,7 @@ class Gateway:
             logging.getLogger(__name__).exception("a route failed", extra={"request_id": request_id.decode()})
             refusal = refusal_of(Failure("the server failed; its log has the cause"))
         if refusal:  # out here, the error does not keep the request's data alive
-            if refusal.status == 429:
+            if refusal.status == 429 and not exchange.is_uploading:  # an upload that waited would pile up
                 await self._pace_refusals()
             await exchange.refuse(refusal)
         label, seconds = path if path in self._paths else "other", time.monotonic() - exchange.began

@@ -22,7 +22,7 @@ from letterpress.service.search.pieces import NOT_UTF8
 # Branches that take a step together. Some would have been ruled out, so they are fewer where each costs a window.
 BATCH, BATCH_PAST_THE_WINDOW = 16, 4
 MAX_WORD_LENGTH = 64  # letters already typed
-SEARCH_BYTES = 1 << 17  # for the open branches of a usual search
+SEARCH_BYTES = 1 << 18  # for the open branches of a long search
 
 # A search that reaches one of these limits gives the best words found by then. They count work and not seconds,
 # so that a reply is the same under any load.
