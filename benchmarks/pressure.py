@@ -14,6 +14,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import httpx
 import psutil
 
 from benchmarks.contenders.letterpress import serving
@@ -64,6 +65,17 @@ def default_model(seconds: int) -> Iterator[tuple[str, str]]:
         for times in (1, 10):
             for name, together in [*((load.name, [load]) for load in each), ("All of them", each)]:
                 yield f"{name}{', ten times' * (times > 1)}", _withstand(running, together, times, 2 * seconds)
+        yield "An ordinary request is answered again", f"{_seconds_to_recover(running):.1f} s after that"
+
+
+def _seconds_to_recover(running: Running) -> float:
+    began = time.perf_counter()
+    while (seconds := time.perf_counter() - began) < 60:
+        with contextlib.suppress(httpx.HTTPError):
+            running.post("/generate", {})
+            return time.perf_counter() - began
+        time.sleep(0.1)
+    raise SystemExit(f"the service did not recover in {seconds:.0f} seconds")
 
 
 def large_model(seconds: int) -> Iterator[tuple[str, str]]:

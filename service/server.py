@@ -26,6 +26,7 @@ BACKLOG, OPEN_FILES = 4096, 16384
 # uvloop accepts one connection from each socket in a round of the loop, so we give it copies of ours. With one, a probe
 # would wait for as many rounds as there are connections ahead of it ("pressure").
 ACCEPTED_AT_ONCE = 32
+RECEIVE_BUFFER = 1 << 16  # bytes; about so much of an upload is in memory before the app can refuse it ("pressure")
 log = logging.getLogger(__name__)
 
 
@@ -92,6 +93,7 @@ def serve(settings: Settings) -> None:
 def bind(host: str, port: int) -> socket.socket:
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BUFFER)
     try:
         listener.bind((host, port))
     except OSError as error:
