@@ -3,8 +3,9 @@
 The fairness rule: requests take turns, and the one that has had the least time goes first. A request's turn is the
 same however many samples it has, and whichever model it asks.
 
-The token budget: a step holds `Backend.step_budget` tokens for each of its threads. Beside others, one request gets
-at most half. What the first forward pass leaves of the budget goes to further decoding.
+The token budget: a step holds `Backend.step_budget` tokens for each of its threads. What the first forward pass leaves
+of it goes to further decoding. Everyone waits for a step that has all threads, so beside others one request gets at
+most a third of such a step.
 """
 
 import math
@@ -17,7 +18,8 @@ from letterpress.service.engine.request import EngineModel, Request
 from letterpress.service.engine.sequence import Sequence
 from letterpress.service.engine.step import Step
 
-IDLE_AFTER = 0.02  # seconds since two requests last overlapped
+MAX_SHARE = 1 / 3
+IDLE_AFTER = 0.02  # seconds since two requests last overlapped ("2 streams", and a light request beside a heavy one)
 # In a small model, Python's work for each row rivals the model's ("256 streams"). So its steps hold only so many rows,
 # and each row decodes as far as if fewer still shared the budget.
 MAX_SMALL_ROWS, MAX_SMALL_SHARES = 16, 6
@@ -35,12 +37,15 @@ class Scheduler:
         self._overlapped_at = -math.inf
 
     @property
+    def _is_idle(self) -> bool:
+        """Whether requests come one at a time. Otherwise another is likely to arrive during the next step."""
+        return len(self.requests) <= 1 and time.monotonic() - self._overlapped_at > IDLE_AFTER
+
+    @property
     def has_work_for_another_step(self) -> bool:
         return self._runnable > 0 and not (self._steps and self._steps[0].all_threads)
 
     def add(self, request: Request, sequences: list[Sequence]) -> None:
-        if self.requests:
-            self._overlapped_at = time.monotonic()
         self.requests[request] = None
         request.sequences, request.unfinished = sequences, len(sequences)
         request.waiting.extend(sequences)
@@ -52,6 +57,8 @@ class Scheduler:
         """Its sequences that are in a step give up their slots when that ends."""
         if request in self.requests:
             del self.requests[request]
+            if self.requests:
+                self._overlapped_at = time.monotonic()
             self._runnable -= len(request.ready) + len(request.waiting)
             request.waiting.clear()
             while request.ready:
@@ -62,13 +69,13 @@ class Scheduler:
         if not self.has_work_for_another_step:
             return None
         turns = deque(sorted([request for request in self.requests if request.ready or request.waiting], key=_due))
-        allocator, has_company = Allocator(self.requests), len(turns) > 1
+        allocator = Allocator(self.requests)
         while turns:
             if self._steps and turns[0].model.backend.workers == 1:
                 return None  # that model needs every thread, and gets them when the steps in progress end
             if turns[0].ready or allocator.allocate(turns[0]):
                 step = Step(turns[0].model, self._takes_all_threads(turns[0].model))
-                self._fill(step, turns, allocator, has_company)
+                self._fill(step, turns, allocator)
                 self._steps.append(step)
                 self._runnable -= len(step.entries)
                 return step
@@ -98,19 +105,18 @@ class Scheduler:
     def _takes_all_threads(self, model: EngineModel) -> bool:
         """A small model's threads join forces only on fewer sequences than there are workers.
 
-        While requests overlap, that would keep the next one waiting, so half as many must do ("2 streams").
+        While requests overlap, that would keep the next one waiting, so half as many must do.
         """
         if model.backend.workers == 1:
             return True
-        is_idle = time.monotonic() - self._overlapped_at > IDLE_AFTER
-        return not self._steps and self._runnable < (self._workers if is_idle else self._workers // 2)
+        return not self._steps and self._runnable < (self._workers if self._is_idle else self._workers // 2)
 
-    def _fill(self, step: Step, turns: deque[Request], allocator: Allocator, has_company: bool) -> None:
+    def _fill(self, step: Step, turns: deque[Request], allocator: Allocator) -> None:
         """Add sequences while the budget pays for their first forward passes, and then divide what is left."""
         backend, spent = step.model.backend, step.requests
         is_small = backend.workers == backend.threads
         budget = left = backend.step_budget * step.threads
-        max_spent = budget / 2 if has_company else budget
+        max_spent = budget * MAX_SHARE if step.all_threads and not self._is_idle else math.inf
         max_rows = min(self._rows_for(step), MAX_SMALL_ROWS if is_small else math.inf)
         allowances: list[float] = []
         while turns and left > 0 and len(allowances) < max_rows:
@@ -130,7 +136,7 @@ class Scheduler:
         rows = len(allowances)
         extra, pass_cost = left / (min(rows, MAX_SMALL_SHARES) if is_small else rows), backend.pass_cost / rows
         for (request, sequence), allowance in zip(step.entries, allowances, strict=True):
-            row = sequence.plan_row(allowance + (extra if spent[request] < max_spent else 0), pass_cost)
+            row = sequence.plan_row(min(allowance + extra, allowance * max_spent / spent[request]), pass_cost)
             step.rows.append(row)
             if len(row.tokens) + row.steps - 1 > sequence.window.size:
                 step.model.kv_cache.forget(row.slot)  # the window will move, and overwrite what others might copy

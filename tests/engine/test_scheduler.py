@@ -122,7 +122,7 @@ def test_a_typist_beside_long_work_that_outnumbers_the_slots_never_waits():
 
 
 @pytest.mark.parametrize("heavy", [[(900, 1)], [(1, 9)] * 128], ids=["a long prompt", "many samples"])
-def test_a_step_keeps_to_its_budget_and_beside_another_request_one_gets_half(heavy):
+def test_a_step_keeps_to_its_budget_and_beside_another_request_one_gets_a_third(heavy):
     bench = Bench(threads=2)
     model = bench.model(window=1000, slots=128, budget=32, is_small=False)
 
@@ -134,7 +134,7 @@ def test_a_step_keeps_to_its_budget_and_beside_another_request_one_gets_half(hea
     request = bench.submit(model, *[Sample(text(length), count, 1000) for length, count in heavy])
     assert 64 <= tokens_of(request) <= 65
     bench.submit(model, Sample([1], 9, 1000))
-    assert 32 <= tokens_of(request) <= 33
+    assert 21 <= tokens_of(request) <= 23
 
 
 def test_models_get_equal_time():

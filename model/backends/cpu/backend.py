@@ -14,7 +14,7 @@ from letterpress.model.backends.cpu.packing import pack_weights
 from letterpress.model.backends.cpu.products import tiled_product
 from letterpress.model.backends.cpu.thread_group import ThreadGroup
 from letterpress.model.backends.passes import Batch, Packer
-from letterpress.model.backends.transformer import PASS_OVERHEAD, TransformerBackend
+from letterpress.model.backends.transformer import CACHED_WEIGHTS, PASS_OVERHEAD, TransformerBackend
 from letterpress.model.config import Architecture, Precision
 from letterpress.model.native.pages import Arena
 from letterpress.model.window import Window
@@ -23,7 +23,6 @@ PASS_CAPACITY = 256  # positions
 MAX_GROUP_SIZE = 8
 MAX_BACKOFF = 1.0  # seconds on one thread, after a group was contended
 MAX_BACKOFF_FACTOR = 16  # times the contended call's own time
-SHARED_WEIGHTS = 16_000_000  # bytes; a larger model comes from main memory, so all threads share each pass
 # A pass's cost is its positions times the bytes of the weights.
 MIN_COST_PER_THREAD = 4_000_000  # of a pass; below it, barriers cost more than a thread gains
 MIN_COST_FOR_GROUP = 64_000_000  # of a call; below it, waking the threads costs more than they gain
@@ -37,10 +36,8 @@ class KernelBackend(TransformerBackend):
     ) -> None:
         super().__init__(shape, slots, threads, precision)
         tiled_product.link()
-        if self.weight_bytes < SHARED_WEIGHTS:
+        if self.weight_bytes < CACHED_WEIGHTS:  # otherwise all threads share each pass, and so each weight's fetch
             self.workers = threads
-        else:
-            self.pass_cost *= 2  # main memory is slower than the CPU's cache
         self._group_size = min(threads, MAX_GROUP_SIZE) if self.workers > 1 else threads
         self._arena = Arena(self.weight_bytes * 5 // 4)  # with room for padding and tables
         self._weights = pack_weights(shape, tensors, precision, self._arena)
