@@ -8,7 +8,7 @@ from letterpress.model.backends.base import Backend, TokenKind
 from letterpress.model.config import Architecture, Precision
 
 STEP_MULTIPLY_ADDS = {"float32": 256_000_000, "int8": 512_000_000}  # a few milliseconds of one core
-MIN_STEP_TOKENS = 32  # with fewer, a large model would mostly wait for its weights
+MIN_STEP_TOKENS = 48  # with fewer, a large model would mostly wait for its weights
 PASS_OVERHEAD = 4  # reading the weights for a pass takes as long as this many positions' arithmetic
 CACHED_WEIGHTS = 16_000_000  # bytes; a larger model comes from main memory, which is slower than the CPU's cache
 MULTIPLY_ADDS_PER_LOGIT = 64  # what it costs to store a logit and to weigh it, beside the head's own product
