@@ -136,7 +136,9 @@ class Scheduler:
         rows = len(allowances)
         extra, pass_cost = left / (min(rows, MAX_SMALL_SHARES) if is_small else rows), backend.pass_cost / rows
         for (request, sequence), allowance in zip(step.entries, allowances, strict=True):
-            row = sequence.plan_row(min(allowance + extra, allowance * max_spent / spent[request]), pass_cost)
+            if request.first_token_at or not request.streams:  # a stream's first token does not wait for later ones
+                allowance = min(allowance + extra, allowance * max_spent / spent[request])
+            row = sequence.plan_row(allowance, pass_cost)
             step.rows.append(row)
             if len(row.tokens) + row.steps - 1 > sequence.window.size:
                 step.model.kv_cache.forget(row.slot)  # the window will move, and overwrite what others might copy

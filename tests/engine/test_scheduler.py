@@ -137,6 +137,12 @@ def test_a_step_keeps_to_its_budget_and_beside_another_request_one_gets_a_third(
     assert 21 <= tokens_of(request) <= 23
 
 
+def test_a_streams_first_token_does_not_wait_for_later_ones():
+    bench = Bench()
+    bench.submit(bench.model(window=500), Sample(text(5), 100, 500)).streams = True
+    assert bench.step().generated == 1
+
+
 def test_models_get_equal_time():
     bench, seconds = Bench(), Counter()
     slow, fast = bench.model(), bench.model()
