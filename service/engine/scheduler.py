@@ -136,7 +136,8 @@ class Scheduler:
         rows = len(allowances)
         extra, pass_cost = left / (min(rows, MAX_SMALL_SHARES) if is_small else rows), backend.pass_cost / rows
         for (request, sequence), allowance in zip(step.entries, allowances, strict=True):
-            if request.first_token_at or not request.streams:  # a stream's first token does not wait for later ones
+            # A large model's passes are slow, so a stream's first token does not wait for later ones.
+            if is_small or request.first_token_at or not request.streams:
                 allowance = min(allowance + extra, allowance * max_spent / spent[request])
             row = sequence.plan_row(allowance, pass_cost)
             step.rows.append(row)

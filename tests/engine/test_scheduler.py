@@ -137,9 +137,9 @@ def test_a_step_keeps_to_its_budget_and_beside_another_request_one_gets_a_third(
     assert 21 <= tokens_of(request) <= 23
 
 
-def test_a_streams_first_token_does_not_wait_for_later_ones():
-    bench = Bench()
-    bench.submit(bench.model(window=500), Sample(text(5), 100, 500)).streams = True
+def test_on_a_large_model_a_streams_first_token_does_not_wait_for_later_ones():
+    bench = Bench(threads=2)
+    bench.submit(bench.model(window=500, is_small=False), Sample(text(5), 100, 500)).streams = True
     assert bench.step().generated == 1
 
 
