@@ -11,7 +11,7 @@ from benchmarks.workloads import DISTILGPT2, PAGE
 from letterpress.model.gpt import GPT, attend_to_the_past
 from letterpress.model.locating import open_model
 
-LEAST_PROBABILITY = 2**-30  # for a letter that is not among the candidates
+MIN_PROBABILITY = 2**-30  # for a letter that is not among the candidates
 
 
 def bits_per_letter(seconds: int) -> Iterator[tuple[str, str]]:
@@ -20,9 +20,7 @@ def bits_per_letter(seconds: int) -> Iterator[tuple[str, str]]:
     cases = [(text[max(0, at - 200) : at], text[at]) for at in range(1, len(text))]
 
     def bits(probabilities: list[float]) -> str:
-        return (
-            f"{-sum(math.log2(max(each, LEAST_PROBABILITY)) for each in probabilities) / len(cases):.2f} bits a letter"
-        )
+        return f"{-sum(math.log2(max(each, MIN_PROBABILITY)) for each in probabilities) / len(cases):.2f} bits a letter"
 
     with serving("--model", DISTILGPT2, "--device", "cpu") as running:
         ours = []

@@ -13,7 +13,7 @@ from letterpress.model.storage.folder import write_model
 from letterpress.model.storage.model import Model
 
 PROMPTS = 4096
-MOST_KEYSTROKES = 8000
+MAX_KEYSTROKES = 8000
 RANDOM_SHAPES = {
     "lecture": Architecture(65, window=64, blocks=4, heads=4, width=64, tied=False, head_bias=False),
     "nanogpt": Architecture(65, window=256, blocks=6, heads=6, width=384, head_bias=False),
@@ -154,7 +154,7 @@ def keystrokes(workload: Workload) -> list[str]:
     passages = [(page[start:] + " " + page)[: workload.prompt + workload.typed] for start in starts]
     return [
         passage[:end]
-        for passage in passages[: MOST_KEYSTROKES // workload.typed]
+        for passage in passages[: MAX_KEYSTROKES // workload.typed]
         for end in range(workload.prompt, len(passage))
     ]
 

@@ -20,7 +20,7 @@ from letterpress.model.storage.model import Model
 CHECKED_TOKENS = 24
 FLOAT32_TOLERANCE = 1e-4  # of the largest logit, or absolute where logits are under 1
 INT8_TOLERANCE = 0.2  # of the logits' spread, likewise; a wrong computation is off by about the whole spread
-LEAST_FOR_GPU = 30_000_000  # parameters; a smaller model's step on a card is mostly the cost of launching it
+MIN_GPU_PARAMETERS = 30_000_000  # parameters; a smaller model's step on a card is mostly the cost of launching it
 
 
 class Launcher:
@@ -91,7 +91,7 @@ class Launcher:
 
     def _wants_gpu(self, shape: Architecture) -> bool:
         if self._device == "auto" and self._kind == "auto":
-            return self._precision == "float32" and shape.parameters >= LEAST_FOR_GPU
+            return self._precision == "float32" and shape.parameters >= MIN_GPU_PARAMETERS
         return self._device != "cpu" and self._kind != "kernel"
 
     def _try_gpu(self, model: Model, slots: int, tokens: list[int], expected: np.ndarray) -> Backend | None:

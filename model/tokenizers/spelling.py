@@ -23,14 +23,14 @@ LOOKALIKES = {
     **dict.fromkeys("\ufeff\u200b\u200c\u200d\u200e\u200f\u2060\u00ad\ufe0f", [""]),  # invisible
 }
 HANGUL_IN_PARTS = "[\u1100-\u1112][\u1161-\u1175][\u11a8-\u11c2]?"
-MOST_MARKS = 8  # accents on one letter; it bounds the cost of normalising
-MOST_NAMED = 8  # unknown letters in one message
+MAX_MARKS = 8  # accents on one letter; it bounds the cost of normalising
+MAX_NAMED = 8  # unknown letters in one message
 
 
 class UnknownLetters(LetterpressError):
     def __init__(self, positions: dict[str, int]) -> None:
         self.positions = positions
-        named = [f"{letter!r} at position {at}" for letter, at in islice(positions.items(), MOST_NAMED)]
+        named = [f"{letter!r} at position {at}" for letter, at in islice(positions.items(), MAX_NAMED)]
         more = f" and {len(positions) - len(named):,} more" if len(positions) > len(named) else ""
         super().__init__(f"the model's vocabulary lacks {', '.join(named)}{more}")
 
@@ -62,14 +62,14 @@ class Alphabet:
         distinct = set(text)
         marks = re.escape("".join(filter(unicodedata.combining, distinct)))
         # What a person sees as one letter: CRLF, a Hangul syllable in parts, or a base with its accents.
-        accents = f"[{marks}]{{0,{MOST_MARKS}}}" if marks else ""
+        accents = f"[{marks}]{{0,{MAX_MARKS}}}" if marks else ""
         typed = re.findall(f"{self._any_name}\r\n|{HANGUL_IN_PARTS}|.{accents}", text, re.DOTALL)
 
         forms = {letter: self._nearest(letter) for letter in dict.fromkeys(typed)}
         unknown = [letter for letter, form in forms.items() if form is None]
         if unknown and not skip_unknown:
             raise UnknownLetters(
-                {letter: text.find(letter) if rank < MOST_NAMED else 0 for rank, letter in enumerate(unknown)}
+                {letter: text.find(letter) if rank < MAX_NAMED else 0 for rank, letter in enumerate(unknown)}
             )
         replaced = {letter: form for letter, form in forms.items() if form is not None and form != letter}
         return Spelling("".join(filter(None, map(forms.__getitem__, typed))), replaced, unknown)

@@ -18,7 +18,7 @@ PRESETS: dict[Preset, Options] = {
     "minigpt": _SMALL | {"tied": False},
     "shakespeare": _SMALL,
 }
-MOST_PARAMETERS = 200_000_000
+MAX_PARAMETERS = 200_000_000
 FEWEST_LINES, LONGEST_LINE = 10, 1023
 FEWEST_LETTERS = 20
 
@@ -26,7 +26,7 @@ FEWEST_LETTERS = 20
 LIST_WIDTH, LIST_DROPOUT = 64, 0.15
 SMALLEST_LIST_BATCH, LARGEST_LIST_BATCH = 64, 256  # between them, a hundredth of the lines
 FINE_TUNING_RATE, FINE_TUNING_BATCH_TOKENS = 0.005, 2048
-EPOCHS, FEWEST_STEPS, MOST_STEPS = 30, 300, 4000
+EPOCHS, FEWEST_STEPS, MAX_STEPS = 30, 300, 4000
 FINE_TUNING_EPOCHS, FEWEST_FINE_TUNING_STEPS = 10, 100
 
 
@@ -55,9 +55,9 @@ class Recipe:
             raise LetterpressError("--dropout, --noise and --double-spaces must be at least 0, and below 0.9")
         if self.teachers and self.lines:
             raise LetterpressError("--teacher is for running text, and this model reads one line at a time")
-        if self.architecture.parameters > MOST_PARAMETERS:
+        if self.architecture.parameters > MAX_PARAMETERS:
             raise LetterpressError(
-                f"that shape has {self.architecture.parameters:,} parameters, over the limit of {MOST_PARAMETERS:,}"
+                f"that shape has {self.architecture.parameters:,} parameters, over the limit of {MAX_PARAMETERS:,}"
             )
 
     def options(self) -> Options:
@@ -125,5 +125,5 @@ def _window_for_lines(text: str, chosen: Options) -> int:
 
 def _with_steps(text: str, options: Options, epochs: int, fewest_steps: int) -> Recipe:
     rows_per_epoch = text.count("\n") + 1 if options.get("lines") else len(text) / options["window"]
-    steps = min(max(round(epochs * rows_per_epoch / options["batch"]), fewest_steps), MOST_STEPS)
+    steps = min(max(round(epochs * rows_per_epoch / options["batch"]), fewest_steps), MAX_STEPS)
     return Recipe.from_options({"steps": steps} | options)

@@ -23,7 +23,7 @@ from letterpress.model.training.writer import Machine
 
 EVALUATIONS, FEWEST_STEPS_BETWEEN_EVALUATIONS = 20, 10
 SECONDS_BETWEEN_SAVES = 30
-MOST_VALIDATION_TOKENS = 1 << 17
+MAX_VALIDATION_TOKENS = 1 << 17
 SAMPLE_LETTERS, SAMPLE_TEMPERATURE = 60, 0.8
 
 
@@ -49,7 +49,7 @@ class Run:
         tokenizer, window = start.tokenizer, recipe.architecture.window
         training, validation = corpus.split(tokenizer.spell(text).text, recipe.lines)
         self._rows = Rows.of(training, tokenizer, window, step=1)
-        self._validation = Rows.of(validation, tokenizer, window).spread(MOST_VALIDATION_TOKENS)
+        self._validation = Rows.of(validation, tokenizer, window).spread(MAX_VALIDATION_TOKENS)
         if min(self._rows.target_count, self._validation.target_count) < 1:
             raise LetterpressError(f"the text's last tenth has under two {tokenizer.unit}s to validate on; give more")
         self._teachers = Teachers(teachers, start, self._rows, recipe, machine) if teachers else None

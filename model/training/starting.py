@@ -15,7 +15,7 @@ from letterpress.model.tokenizers.base import Tokenizer
 from letterpress.model.tokenizers.letters import LetterTokenizer
 from letterpress.model.training.recipe import Recipe
 
-MOST_SUBWORD_PARAMETERS = 30_000_000  # beyond this, a CPU takes hours over a small text
+MAX_SUBWORD_PARAMETERS = 30_000_000  # beyond this, a CPU takes hours over a small text
 INITIAL_DEVIATION = 0.02
 
 
@@ -38,10 +38,10 @@ def tokenizer_for(text: str, source: Model, lines: bool) -> Tokenizer:
     if tokenizer.letters is not None:
         letters = tokenizer.letters + sorted(set(text).difference(tokenizer.letters))
         return LetterTokenizer.of_lines(letters) if lines else LetterTokenizer(letters, tokenizer.start, tokenizer.end)
-    if parameters > MOST_SUBWORD_PARAMETERS:
+    if parameters > MAX_SUBWORD_PARAMETERS:
         raise LetterpressError(
             f"{source.name} is a {tokenizer.unit} model of {parameters:,} parameters, and --from takes one of at most "
-            f"{MOST_SUBWORD_PARAMETERS:,}; fine-tune it with transformers, and serve the folder that it saves"
+            f"{MAX_SUBWORD_PARAMETERS:,}; fine-tune it with transformers, and serve the folder that it saves"
         )
     if lines:
         raise LetterpressError(f"--lines is for letter models, and {source.name} is a {tokenizer.unit} model")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from letterpress.model.tokenizers.base import Tokenizer
-from letterpress.model.tokenizers.spelling import MOST_MARKS, continues_a_letter
+from letterpress.model.tokenizers.spelling import MAX_MARKS, continues_a_letter
 
 PIECE = 4096  # characters, or token ids
 OVERLAP = 32  # characters
@@ -35,7 +35,7 @@ def encode_after(before: str, text: str, tokenizer: Tokenizer) -> list[int]:
 
 def _next_cut(text: str, at: int, tokenizer: Tokenizer) -> int:
     if tokenizer.unit == "letter":
-        nearby = range(at, min(at + MOST_MARKS + 1, len(text)))
+        nearby = range(at, min(at + MAX_MARKS + 1, len(text)))
         return next((cut for cut in nearby if not continues_a_letter(text[cut])), at)
     word_end = SPACE_AFTER_WORD if tokenizer.unit == "word" else WORD_END
     cuts = (match.start() for match in islice(word_end.finditer(text, at), MAX_TRIES))

@@ -60,7 +60,7 @@ def test_what_cannot_run_is_refused_by_name(odd_folder, monkeypatch, backend, pr
 def test_auto_tries_a_gpu_for_large_models_only_and_falls_back(odd_folder, monkeypatch, caplog):
     assert start(odd_folder, ("auto", "auto")).name == "kernel"
     assert "GPU" not in caplog.text
-    monkeypatch.setattr(startup, "LEAST_FOR_GPU", 1)
+    monkeypatch.setattr(startup, "MIN_GPU_PARAMETERS", 1)
     assert start(odd_folder, ("auto", "auto")).name == "kernel"
     assert "the GPU cannot run odd, so the CPU will: CUDA error: no kernel image" in caplog.text
     with pytest.raises(LetterpressError, match=r"is available\); use --device cpu"):
@@ -69,7 +69,7 @@ def test_auto_tries_a_gpu_for_large_models_only_and_falls_back(odd_folder, monke
 
 @pytest.mark.gpu
 def test_auto_takes_the_gpu_for_a_large_model(odd_folder, monkeypatch):
-    monkeypatch.setattr(startup, "LEAST_FOR_GPU", 1)
+    monkeypatch.setattr(startup, "MIN_GPU_PARAMETERS", 1)
     assert start(odd_folder, ("auto", "auto")).device == "cuda"
 
 

@@ -18,7 +18,7 @@ from letterpress.model.training.rows import PADDING, Rows, inputs_and_targets, t
 SAMPLE_TOKENS = (512, 2048, 8192, 24576)  # for a model of a million parameters; fewer for a larger one
 FEWEST_TOKENS = 256
 LONGEST_ROW = 128
-FEWEST_LETTERS, MOST_LETTERS_READ = 20, 2_000_000
+FEWEST_LETTERS, MAX_LETTERS_READ = 20, 2_000_000
 HELD_BACK = 0.2
 SMALL_LEAD, CLEAR_LEAD, WHOLE_TEXT_LEAD = 0.002, 0.01, 0.025  # nats a token
 STANDARD_ERRORS = 3.5
@@ -28,7 +28,7 @@ class Evidence:
     def __init__(self, parts: Parts, reading: Reading, window: int) -> None:
         self._parts, self.reading, self._window = parts, reading, min(window, LONGEST_ROW)
         tokenizer = reading.tokenizer
-        text = tokenizer.spell(reading.text[:MOST_LETTERS_READ], skip_unknown=True).text
+        text = tokenizer.spell(reading.text[:MAX_LETTERS_READ], skip_unknown=True).text
         rows = Rows.of(text, tokenizer, self._window, step=1) if len(text.strip()) >= FEWEST_LETTERS else None
         if rows is None or rows.target_count < 2:
             raise LetterpressError("the corpus has next to no text in the model's tokens; give the one it learnt from")

@@ -15,7 +15,7 @@ from letterpress.model.storage.tensors import LazyTensors, SafetensorsFile
 
 USUAL_KEYS = ("model", "model_state_dict", "state_dict", "model_state", "net")
 DEEPEST = 4  # levels of wrapping
-MOST_MODULES, MOST_RECORDS = 1 << 16, 1 << 21  # a pickle's objects may hold each other in a circle
+MAX_MODULES, MAX_RECORDS = 1 << 16, 1 << 21  # a pickle's objects may hold each other in a circle
 SAVE_AGAIN = "where it was trained, run torch.save(model.state_dict(), 'weights.pt') and import that"
 
 Records = list[tuple[str, Any]]  # (lower-case key, value), outermost first
@@ -41,7 +41,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
     key = _key_of_weights(path, list(found))
     state = found[key]
     if isinstance(state, StandIn):
-        modules = list(islice(_modules_in(state), MOST_MODULES))
+        modules = list(islice(_modules_in(state), MAX_MODULES))
         state = {prefix + name: tensor for prefix, module in modules for name, tensor in _own_tensors(module).items()}
         records += [record for _, module in modules for record in [("module", module), *records_in(module, depth=2)]]
     others = ", ".join(other for other in found if other != key)
@@ -52,7 +52,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 
 def records_in(content: Any, depth: int = DEEPEST) -> Records:
-    return list(islice(_walk(content, depth), MOST_RECORDS))
+    return list(islice(_walk(content, depth), MAX_RECORDS))
 
 
 def _walk(value: Any, depth: int) -> Iterator[tuple[str, Any]]:

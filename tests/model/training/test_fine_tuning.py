@@ -86,7 +86,7 @@ def test_a_subword_model_keeps_its_tokenizer_and_defaults(subword_model):
 
 
 def test_a_large_subword_model_is_refused_by_name(subword_model, monkeypatch):
-    monkeypatch.setattr("letterpress.model.training.starting.MOST_SUBWORD_PARAMETERS", 5000)
+    monkeypatch.setattr("letterpress.model.training.starting.MAX_SUBWORD_PARAMETERS", 5000)
     with pytest.raises(LetterpressError, match="subwords is a subword model of .* at most 5,000"):
         fine_tune("subwords", "out")
 
