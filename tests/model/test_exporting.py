@@ -272,13 +272,14 @@ def test_mistakes_are_named(change, message):
 
 
 LONG_EXPORT = """
-import resource, sys, letterpress, torch, transformers
+import sys, letterpress, torch, transformers
 config = transformers.GPT2Config(n_positions=8192, n_embd=64, n_layer=2, n_head=4)
 model = transformers.GPT2LMHeadModel(config)
 if sys.argv[1] == "a product":
     model.lm_head.forward = lambda hidden: hidden @ model.lm_head.weight.T
 letterpress.export(model, [f"word{token}" for token in range(50257)], sys.argv[2])
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+# getrusage would count the peak of the process that started this one.
+print(int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]) * 1024)
 """
 
 
