@@ -36,10 +36,3 @@ class Window(NamedTuple):
             return length - cached
         moves = self.start(length) // self.stride
         return length - cached + moves * self.move_cost
-
-    def reach(self, cached: int, positions: int) -> int:
-        """The length to which a text can grow for so many positions, in whole strides once the window moves."""
-        if cached + positions <= self.size:
-            return cached + positions
-        moves = (cached + positions - self.size) // (self.move_cost + self.stride)
-        return self.size + moves * self.stride
