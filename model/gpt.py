@@ -56,10 +56,15 @@ def _norm(shape: Architecture, kind: QkNorm, width: int) -> nn.Module:
     return (nn.LayerNorm if kind == "layer" else RMSNorm)(width, shape.norm_epsilon, bias=shape.norm_bias)
 
 
-def with_rotary_positions(attend: Attend, positions: Tensor, shape: Architecture) -> Attend:
-    """First turn channels i and i + size / 2 of each query and key by position / base ** (2i / size)."""
+def rotary_angles(positions: Tensor, shape: Architecture) -> Tensor:
+    """position / base ** (2i / size), for each i up to size / 2. It is float64, or late positions would lose digits."""
     exponents = torch.arange(0, shape.head_size, 2, dtype=torch.float64, device=positions.device) / shape.head_size
-    angles = positions[..., None, :, None] / shape.rotary_base**exponents  # float64, or late positions lose digits
+    return positions[..., None] / shape.rotary_base**exponents
+
+
+def with_rotary_positions(attend: Attend, positions: Tensor, shape: Architecture) -> Attend:
+    """First turn channels i and i + size / 2 of each query and key by their angle."""
+    angles = rotary_angles(positions[..., None, :], shape)  # the same for every head
     cos, sin = angles.cos().float(), angles.sin().float()
 
     def rotate(vectors: Tensor) -> Tensor:

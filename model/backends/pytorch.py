@@ -14,7 +14,7 @@ from torch import Tensor
 
 from letterpress.model.backends.base import Result, Row
 from letterpress.model.backends.passes import Batch, Packer, Work, conclude_pass, plan_pass
-from letterpress.model.backends.transformer import TransformerBackend
+from letterpress.model.backends.transformer import TransformerBackend, slots_within
 from letterpress.model.config import Architecture
 from letterpress.model.gpt import GPT
 from letterpress.model.native.pages import give_back, untouched_zeros
@@ -38,8 +38,7 @@ class TorchBackend(TransformerBackend):
             self.step_budget *= GPU_SPEED
             self.pass_cost *= GPU_SPEED
             self.min_token_seconds /= GPU_SPEED
-            slot_bytes = 2 * 4 * shape.blocks * shape.kv_heads * shape.window * shape.head_size
-            self.slots = max(1, min(self.slots, GPU_CACHE_BYTES // slot_bytes))
+            self.slots = slots_within(GPU_CACHE_BYTES, shape, self.slots)
         self._gpt = GPT.from_tensors(shape, tensors).to(device)
         self._packer = Packer(shape.window, shape.vocabulary_size, self.slots, shape.blocks, shape.heads)
         self._batch = Batch.holding(max(PASS_CAPACITY, shape.window))

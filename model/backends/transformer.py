@@ -37,10 +37,15 @@ class TransformerBackend(Backend):
         return 1 + attention + (0 if kind == "prefill" else self._head_cost)
 
 
+def slots_within(budget_bytes: float, shape: Architecture, slots: int) -> int:
+    """As many of the slots as the bytes hold, with a whole window in float32 for each; and at least one."""
+    slot_bytes = 2 * 4 * shape.blocks * shape.kv_heads * shape.window * shape.head_size
+    return max(1, min(slots, int(budget_bytes) // slot_bytes))
+
+
 def _slots_that_can_be_mapped(shape: Architecture, slots: int) -> int:
     """Each slot maps a whole window. That takes no memory until it is written, but it counts under `ulimit -v`."""
     limit, _ = resource.getrlimit(resource.RLIMIT_AS)
     if limit == resource.RLIM_INFINITY:
         return slots
-    slot_bytes = 2 * 4 * shape.blocks * shape.kv_heads * shape.window * shape.head_size
-    return max(1, min(slots, int(KV_ADDRESS_SHARE * limit) // slot_bytes))
+    return slots_within(KV_ADDRESS_SHARE * limit, shape, slots)

@@ -77,6 +77,12 @@ def are_finite(logits: np.ndarray) -> bool:
     return lane_sum(zeros) == 0
 
 
+@inlined
+def sharpness_of(temperature: float) -> float:
+    """A token weighs 2 ** (its logit * the sharpness)."""
+    return min(max(LOG2_E / temperature, 1e-30), 1e30)  # beyond these, float32 sees no difference
+
+
 @compiled
 def weigh(logits: np.ndarray, temperature: float, top_k: int, top_p: float, min_p: float, weights: np.ndarray) -> float:
     """Fill `weights` in proportion to each token's probability, and return their sum. The best token weighs 1.
@@ -88,7 +94,7 @@ def weigh(logits: np.ndarray, temperature: float, top_k: int, top_p: float, min_
         _keep_the_first(logits, best, weights)
         return 1.0
 
-    sharpness = min(max(LOG2_E / temperature, 1e-30), 1e30)  # beyond these, float32 sees no difference
+    sharpness = sharpness_of(temperature)
     lowest = _kth_highest(logits, top_k, weights) if top_k else -LARGEST
     total = 0.0
     for at in range(0, len(logits), LANES):
