@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response, Security
 from fastapi.security import HTTPBearer
@@ -12,6 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
 from letterpress.model.errors import LetterpressError
+from letterpress.model.version import VERSION
 from letterpress.service.core.served import ServedModel
 from letterpress.service.errors import Unavailable
 from letterpress.service.http.errors import NotFound, WrongMethod, refusal_of
@@ -62,7 +62,7 @@ class Service:
         is_observed = not isinstance(settings, ServerSettings)  # on our own server, the search for a tracer is wasted
         app = FastAPI(
             title="Letterpress",
-            version=version("letterpress"),
+            version=VERSION,
             docs_url=None,  # pages.py serves it, with no CDN
             redoc_url=None,
             redirect_slashes=False,

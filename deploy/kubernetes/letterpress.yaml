@@ -30,7 +30,7 @@ spec:
             matchLabels: { app: letterpress }
       containers:
         - name: letterpress
-          image: registry.example/letterpress:0.2.0 # build the Dockerfile, and push it to your own registry
+          image: registry.example/letterpress:0.3.0 # build the Dockerfile, and push it to your own registry
           ports:
             - { name: http, containerPort: 8000 }
           env:

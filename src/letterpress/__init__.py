@@ -10,11 +10,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from letterpress.model.errors import LetterpressError
+from letterpress.model.version import VERSION
 
 if TYPE_CHECKING:
     from letterpress.model.importing.exporting import export
     from letterpress.service.library.model import LanguageModel, create_app, load
 
+__version__ = VERSION
 __all__ = ["LanguageModel", "LetterpressError", "create_app", "export", "load"]
 _MODULES = {
     "LanguageModel": "letterpress.service.library.model",
