@@ -56,6 +56,7 @@ class Backend(ABC):
     precision: Precision = "float32"
     weight_bytes = 0
     workers = 1  # calls of `advance` that may run at once, on different slots; a lone worker gets every thread
+    is_small = False  # a pass is so quick that Python's work for each row rivals it
 
     splits_passes = True  # a window's tokens may be divided among steps, since a KV cache keeps the earlier ones
 
@@ -68,7 +69,7 @@ class Backend(ABC):
 
     @abstractmethod
     def advance(self, rows: Sequence[Row], worker: int = 0, all_threads: bool = True) -> list[Result]:
-        """Run the rows to their ends, though one with a slow grammar may stop before it has taken all its steps.
+        """Run the rows. Each may take fewer steps than it asks for, but one that asks for any takes at least one.
 
         `all_threads` says that no other worker is busy, so every thread may help.
         """

@@ -37,7 +37,8 @@ class ModuleBackend(Backend):
         self.device = code.device.type
         self.weight_bytes = sum(parameter.nbytes for parameter in code.parameters)
         self._threads = CallThreads(code, self.window, threads)
-        self.workers = threads if self._threads.calls_at_once > 1 else 1
+        self.is_small = self._threads.calls_at_once > 1
+        self.workers = threads if self.is_small else 1
 
         self._idle: SimpleQueue[tuple[OwnCode, Batch]] = SimpleQueue()
         self._idle.put((code, Batch.holding(self.window)))

@@ -100,7 +100,7 @@ class Scheduler:
             request.due = max(request.due, self._clock) + seconds / len(step.requests)
         self._clock += seconds / max(len(self.requests), 1)
         if not step.errors:
-            step.model.throughput.record(step.cost, max([row.steps for row in step.rows]), seconds)
+            step.model.throughput.record(step.cost, step.passes, seconds)
 
     def _takes_all_threads(self, model: EngineModel) -> bool:
         """A small model's threads join forces only on fewer sequences than there are workers.
@@ -113,8 +113,7 @@ class Scheduler:
 
     def _fill(self, step: Step, turns: deque[Request], allocator: Allocator) -> None:
         """Add sequences while the budget pays for their first forward passes, and then divide what is left."""
-        backend, spent = step.model.backend, step.requests
-        is_small = backend.workers == backend.threads
+        backend, spent, is_small = step.model.backend, step.requests, step.model.backend.is_small
         budget = left = backend.step_budget * step.threads
         max_spent = budget * MAX_SHARE if step.all_threads and not self._is_idle else math.inf
         max_rows = min(self._rows_for(step), MAX_SMALL_ROWS if is_small else math.inf)

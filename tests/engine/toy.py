@@ -40,7 +40,7 @@ class ToyBackend(Backend):
 
     def __init__(self, window=16, slots=8, threads=1, budget=64, is_small=True):
         super().__init__(window, 8, slots, threads)
-        self.workers = threads if is_small else 1
+        self.is_small, self.workers = is_small, threads if is_small else 1
         self.step_budget, self.pass_cost = budget, 4 if is_small else 16
         self.held = [[] for _ in range(slots)]
         self.computed = 0  # positions

@@ -36,7 +36,8 @@ class KernelBackend(TransformerBackend):
     ) -> None:
         super().__init__(shape, slots, threads, precision)
         tiled_product.link()
-        if self.weight_bytes < CACHED_WEIGHTS:  # otherwise all threads share each pass, and so each weight's fetch
+        self.is_small = self.weight_bytes < CACHED_WEIGHTS
+        if self.is_small:  # otherwise all threads share each pass, and so each weight's fetch
             self.workers = threads
         self._group_size = min(threads, MAX_GROUP_SIZE) if self.workers > 1 else threads
         self._arena = Arena(self.weight_bytes * 5 // 4)  # with room for padding and tables
