@@ -82,8 +82,8 @@ class Backend(ABC):
         """The memory that a slot takes once it has held so many positions."""
         return 0
 
-    def copy(self, source: int, target: int, count: int) -> None:  # noqa: B027
-        """Make slot `target` hold the first `count` positions of slot `source`."""
+    def copy(self, source: int, target: int, count: int, held: int = 0) -> None:  # noqa: B027
+        """Make slot `target` hold the first `count` positions of slot `source`. It has `held` of them already."""
 
     def clear(self, slot: int) -> None:  # noqa: B027
         """Give a slot's memory back."""

@@ -53,9 +53,9 @@ class TorchBackend(TransformerBackend):
             conclude_pass(work, self._batch, self._forward(work), self._sampler_space, 0, 1)
         return self._packer.results(rows, work)
 
-    def copy(self, source: int, target: int, count: int) -> None:
+    def copy(self, source: int, target: int, count: int, held: int = 0) -> None:
         for cache in (self._keys, self._values):
-            cache[:, target, :, :count] = cache[:, source, :, :count]
+            cache[:, target, :, held:count] = cache[:, source, :, held:count]
 
     def kv_bytes(self, positions: int) -> int:
         """Only the host's memory counts, so a KV cache on a GPU takes none."""

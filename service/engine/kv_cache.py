@@ -66,8 +66,8 @@ class KVCache:
         self._hold(slot, self.kv_bytes(sequence.max_cached), keep=source)
         if source and len(source.tokens) < reused:  # its memory was needed
             reused = 0
-        if source and reused and source is not slot:
-            self._backend.copy(source.index, slot.index, reused)
+        if source and source is not slot and (held := self._shared(slot, tokens, request_number)) < reused:
+            self._backend.copy(source.index, slot.index, reused, held)
         if reused or slot.tokens:
             self._index(slot, tokens[:reused], reused, request_number)
         sequence.take_slot(slot.index, reused)
@@ -116,12 +116,16 @@ class KVCache:
                 break
             if len(slot.tokens) <= most or slot.tokens[most] != tokens[most]:
                 continue
-            shared = common_length(slot.tokens, tokens)
-            if slot.request_number != request_number:
-                shared = last_checkpoint(slot.tokens, slot.prompt_length, shared, self._pieces)
-            if (shared := min(shared, reusable)) > most:
+            if (shared := min(self._shared(slot, tokens, request_number), reusable)) > most:
                 best, most = slot, shared
         return best, most
+
+    def _shared(self, slot: Slot, tokens: list[int], request_number: int) -> int:
+        """How many of the first `tokens` the slot holds and this request may reuse."""
+        common = common_length(slot.tokens, tokens)
+        if slot.request_number == request_number:
+            return common
+        return last_checkpoint(slot.tokens, slot.prompt_length, common, self._pieces)
 
     def _may_take_over(self, source: Slot, reused: int, request_number: int) -> bool:
         """Taking the matching slot itself saves a copy, but loses the rest of its text.

@@ -173,6 +173,17 @@ def test_the_branches_of_a_search_share_one_pass_whatever_their_stems_length(len
     assert len(bench.step().entries) == 8
 
 
+def test_a_search_copies_its_prompt_into_each_slot_only_once():
+    bench, stem = Bench(), text(400)
+    model = bench.model(window=500, slots=8)
+    request = bench.submit(model, Sample(stem, 1, 500))
+    bench.run()
+    for first in range(8):
+        bench.scheduler.add(request, [Sample([*stem, first, second], 1, 500) for second in range(8)])
+        bench.run()
+    assert model.backend.copied <= 7 * 400 + 64
+
+
 def cost_after(cached, typed):
     bench = Bench()
     model = bench.model(window=500)

@@ -43,7 +43,7 @@ class ToyBackend(Backend):
         self.is_small, self.workers = is_small, threads if is_small else 1
         self.step_budget, self.pass_cost = budget, 4 if is_small else 16
         self.held = [[] for _ in range(slots)]
-        self.computed = 0  # positions
+        self.computed = self.copied = 0  # positions
 
     def token_cost(self, kind, context):
         return 1
@@ -67,9 +67,10 @@ class ToyBackend(Backend):
                 tokens.append(next_token(seen))
         return Result(tokens[len(row.tokens) :], np.array(logits) if row.keep_logits else None)
 
-    def copy(self, source, target, count):
-        assert len(self.held[source]) >= count
+    def copy(self, source, target, count, held=0):
+        assert len(self.held[source]) >= count and self.held[target][:held] == self.held[source][:held]
         self.held[target] = self.held[source][:count]
+        self.copied += count - held
 
     def kv_bytes(self, positions):
         return positions

@@ -129,7 +129,8 @@ class TestContract:
         oracle, running, tokens = Oracle(odd_folder), start(odd_folder, backend), text(18)
         running.advance([row(text(19, seed=slot), slot=slot) for slot in (1, 2)])
         running.advance([row(tokens[:7], slot=1, first=7)])
-        running.copy(1, 2, 5)
+        running.copy(1, 2, 3)
+        running.copy(1, 2, 5, held=3)
         results = running.advance([row(tokens, slot=1, cached=7, first=7), row(tokens, slot=2, cached=5, first=7)])
         for result in results:
             assert_close(result.logits, oracle.run(tokens)[0][7:])

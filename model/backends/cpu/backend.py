@@ -84,8 +84,8 @@ class KernelBackend(TransformerBackend):
         self._backoff_factor = min(2 * self._backoff_factor + 1, MAX_BACKOFF_FACTOR)
         return False
 
-    def copy(self, source: int, target: int, count: int) -> None:
-        self._cache.copy(source, target, count)
+    def copy(self, source: int, target: int, count: int, held: int = 0) -> None:
+        self._cache.copy(source, target, count, held)
 
     def kv_bytes(self, positions: int) -> int:
         return self._cache.slot_bytes(positions)

@@ -41,10 +41,10 @@ class KVCache(NamedTuple):
         written = head[: padded(positions)].nbytes
         return 2 * blocks * heads * min(written + -written % mmap.PAGESIZE, head.nbytes)
 
-    def copy(self, source: int, target: int, count: int) -> None:
-        panels = padded(count) // LANES
-        self.keys[target, :, :, :panels] = self.keys[source, :, :, :panels]
-        self.values[target, :, :, :count] = self.values[source, :, :, :count]
+    def copy(self, source: int, target: int, count: int, held: int) -> None:
+        panels = slice(held // LANES, padded(count) // LANES)
+        self.keys[target, :, :, panels] = self.keys[source, :, :, panels]
+        self.values[target, :, :, held:count] = self.values[source, :, :, held:count]
 
     def clear(self, slot: int) -> None:
         give_back(self.keys[slot])
