@@ -84,6 +84,16 @@ class Tokenizer(ABC):
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         return [decoder.decode(self.pieces[token]) for token in tokens]
 
+    def unfinished(self, tokens: Sequence[int]) -> list[int]:
+        """The positions of the tokens that end in the middle of a character."""
+        decoder, positions = codecs.getincrementaldecoder("utf-8")("replace"), []
+        for position, token in enumerate(tokens):
+            decoder.decode(self.pieces[token])
+            waiting_bytes, _ = decoder.getstate()
+            if waiting_bytes:
+                positions.append(position)
+        return positions
+
     def offsets(self, text: str, tokens: Sequence[int]) -> list[int]:
         """Where each of a text's tokens begins in that text. A space that the tokenizer added takes no room."""
         offsets, at = [], 0

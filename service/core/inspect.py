@@ -36,4 +36,5 @@ async def inspect(model: ServedModel, caller: Caller, parameters: InspectParamet
     sequence = Sequence(model.backend, window, seen, scored=count, trace=trace)
     with model.admit(caller, sequence.remaining, count, trace.attention.nbytes, prompt.token_count) as request:
         await request.run([sequence])
-    return InspectResult(model.tokenizer.texts(seen), trace.attention, trace.lengths, model.name, prompt.changes)
+    tokens, unfinished = model.tokenizer.texts(seen), model.tokenizer.unfinished(seen)
+    return InspectResult(tokens, unfinished, trace.attention, trace.lengths, model.name, prompt.changes)

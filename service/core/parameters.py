@@ -35,8 +35,8 @@ LogitBias = Annotated[dict[str | int, Annotated[float, Field(ge=-100, le=100)]],
 
 
 def example(**fields: Any) -> ConfigDict:
-    """A whole request for the OpenAPI page, which would else make up a value for every field."""
-    return ConfigDict(json_schema_extra={"examples": [fields]})
+    """A whole request with text for the OpenAPI page. It skips unknown letters, so that it works on any model."""
+    return ConfigDict(json_schema_extra={"examples": [{**fields, "unknown": "skip"}]})
 
 
 class Parameters(Fields):
@@ -158,6 +158,6 @@ class TokenizeParameters(TextParameters):
 
 
 class DetokenizeParameters(Parameters):
-    model_config = example(tokens=[20, 17, 24, 24, 27])
+    model_config = ConfigDict(json_schema_extra={"examples": [{"tokens": [1, 0, 1]}]})  # ids that any model has
 
     tokens: List[int]

@@ -84,6 +84,7 @@ class CompleteWordResult:
 @dataclass(eq=False)
 class InspectResult:
     tokens: Annotated[list[str], Field(description="What the model read, position by position.")]
+    unfinished: Annotated[list[int], Field(description="Positions whose token ends in the middle of a character.")]
     attention: Annotated[Matrices, Field(description="Shares, by [block][head][query][key].")]
     vector_lengths: Annotated[Matrix, Field(description="By [stage][position]: before each block, and after the last.")]
     model: str

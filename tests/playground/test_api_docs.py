@@ -8,12 +8,12 @@ from tests.harness import serving
 pytestmark = pytest.mark.browser
 
 
-def execute(operation):
+def execute(operation, model=""):
     """Gives the status and the body that the page shows."""
     operation.locator(".opblock-summary-control").click()
     operation.get_by_role("button", name="Try it out").click()
     for field in operation.locator("tr:has(.required) input").all():
-        field.fill("shakespeare")  # the one parameter in a path
+        field.fill(model)  # the one parameter in a path
     operation.get_by_role("button", name="Execute").click()
     reply = operation.locator(".live-responses-table .response")
     outcome = reply.locator(".response-col_status").inner_text(), reply.locator("pre").first.inner_text()
@@ -21,11 +21,14 @@ def execute(operation):
     return outcome
 
 
-def test_execute_works_on_every_example(page, client):
+@pytest.mark.parametrize("served", ["client", "names"])
+def test_execute_works_on_every_example(page, request, served):
+    client = request.getfixturevalue(served)
     page.goto(f"{client.url}/docs")
     operations = page.locator(".opblock")
     expect(operations).to_have_count(sum(map(len, client.get("/openapi.json").json()["paths"].values())))
-    outcomes = {each.get_attribute("id"): execute(each) for each in operations.all()}
+    model = client.get("/model").json()["name"]
+    outcomes = {each.get_attribute("id"): execute(each, model) for each in operations.all()}
     assert {name: body for name, (status, body) in outcomes.items() if status != "200"} == {}
 
 

@@ -53,7 +53,7 @@ def test_my_good_lord(client):
 def test_inspect_matches_the_definition(client, oracle, play, length):
     reply, seen = client.ask("/inspect", prompt=play[:length]), play[:length][-128:]
     _, attention, lengths = oracle.run(oracle.ids(seen))
-    assert reply["tokens"] == list(seen)
+    assert (reply["tokens"], reply["unfinished"]) == (list(seen), [])
     np.testing.assert_allclose(reply["attention"], attention, atol=1e-4)
     np.testing.assert_allclose(reply["vector_lengths"], lengths, rtol=1e-4)
 

@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import letterpress
-from tests.harness import Client, wait_until
+from tests.harness import STORY, Client, random_model, serving, wait_until
 from tests.service.hosts import HOSTS, hosting, mounted
 
 LONG = {"max_tokens": 4096, "n": 8}
@@ -38,6 +38,13 @@ def examples(client):
         if "post" in methods:
             name = methods["post"]["requestBody"]["content"]["application/json"]["schema"]["$ref"].split("/")[-1]
             yield path, described["components"]["schemas"][name]["examples"][0]
+
+
+@pytest.mark.parametrize("letters", ["\nabeo", "\nxz"])
+def test_the_examples_of_the_api_page_work_on_a_model_that_lacks_their_letters(tmp_path, letters):
+    with serving([random_model(tmp_path / "names", letters, lines=True), STORY]) as client:
+        for path, body in examples(client):
+            assert client.ask(path, **body).get("model", "names") == "names"
 
 
 def test_mounted_in_a_users_app_every_route_works(gpt, host, client):

@@ -77,7 +77,7 @@ class TextOptions(Fields):
 
 
 class ResponseRequest(ChatOptions):
-    model_config = example(model="shakespeare", input="ROMEO:", max_output_tokens=45, seed=2)
+    model_config = example(input="ROMEO:", max_output_tokens=45, seed=2)
     prompt_field, format_field = "input", "text.format"
 
     input: Text | Annotated[List[InputItem], Field(max_length=MAX_MESSAGES)] = []

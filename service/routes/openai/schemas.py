@@ -23,7 +23,7 @@ from letterpress.service.validation import List, Text
 
 
 class CompletionRequest(SharedOptions):
-    model_config = example(model="shakespeare", prompt="ROMEO:", max_tokens=45, seed=2)
+    model_config = example(prompt="ROMEO:", max_tokens=45, seed=2)
 
     prompt: (
         Text
@@ -67,7 +67,7 @@ class ChatOptions(SharedOptions):
 
 
 class ChatRequest(ChatOptions):
-    model_config = example(model="shakespeare", messages=[{"role": "user", "content": "ROMEO:"}], max_tokens=45, seed=2)
+    model_config = example(messages=[{"role": "user", "content": "ROMEO:"}], max_tokens=45, seed=2)
     prompt_field, format_field = "messages", "response_format"
 
     messages: List[Message] = Field(min_length=1, max_length=MAX_MESSAGES)
