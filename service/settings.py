@@ -27,7 +27,7 @@ class ModelSettings(BaseModel):
     backend: BackendChoice = Field(default="auto", description="auto is the kernel on a CPU, if it fits the model.")
     precision: Precision = Field(default="float32", description="int8 is faster, and gives other text.")
     threads: int | None = Field(default=None, ge=1, le=256, description="By default the usable cores.")
-    cache_dir: Path = Field(default_factory=_cache_folder, description="Keeps the compiled kernel between starts.")
+    cache_dir: Path = Field(default_factory=_cache_folder, description="Keeps compiled code and checks.")
 
     stride: int | None = Field(default=None, ge=1, description="The default of a request's; else the model's own.")
     unknown: Unknown = Field(default="error", description="The default of a request's unknown.")

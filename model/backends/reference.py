@@ -26,15 +26,10 @@ class Reference:
         self._child: _Child | None = None
         self._lock = threading.RLock()
 
-    def prepare(self) -> None:
-        """Start the child early, so that it imports torch while this process does other work."""
+    def logits(self, shape: Architecture, tensors: Mapping[str, np.ndarray], tokens: list[int]) -> np.ndarray:
         with self._lock:
             if self._child is None and not _has_exact_torch():
                 self._child = _Child()
-
-    def logits(self, shape: Architecture, tensors: Mapping[str, np.ndarray], tokens: list[int]) -> np.ndarray:
-        with self._lock:
-            self.prepare()
             if self._child is None:
                 with ThreadPoolExecutor(1) as pool:  # a new thread has none of the caller's autocast or default device
                     return pool.submit(_compute, shape, tensors, tokens).result()

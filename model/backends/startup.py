@@ -4,9 +4,8 @@ import logging
 from pathlib import Path
 from typing import Self
 
-import numpy as np
-
-from letterpress.model.backends.base import Backend, Row
+from letterpress.model.backends.base import Backend
+from letterpress.model.backends.checking import Check
 from letterpress.model.backends.cpu.backend import KernelBackend
 from letterpress.model.backends.machine_code import load_machine_code
 from letterpress.model.backends.reference import Reference
@@ -17,9 +16,6 @@ from letterpress.model.native.pages import trim_heap
 from letterpress.model.own_code.model import OwnModel
 from letterpress.model.storage.model import Model
 
-CHECKED_TOKENS = 24
-FLOAT32_TOLERANCE = 1e-4  # of the largest logit, or absolute where logits are under 1
-INT8_TOLERANCE = 0.2  # of the logits' spread, likewise; a wrong computation is off by about the whole spread
 MIN_GPU_PARAMETERS = 30_000_000  # parameters; a smaller model's step on a card is mostly the cost of launching it
 
 
@@ -49,11 +45,6 @@ class Launcher:
         self._reference.close()
         trim_heap()
 
-    def prepare(self) -> None:
-        """Have the checking process start up while the first model is read."""
-        if self._kind in ("auto", "kernel"):
-            self._reference.prepare()
-
     def start(self, model: Model | OwnModel, slots: int) -> Backend:
         """A LetterpressError concerns this model alone."""
         if isinstance(model, OwnModel):
@@ -62,16 +53,13 @@ class Launcher:
             raise LetterpressError(
                 f"the module backend calls a model's own code, and {model.name} has only weights; use --backend auto"
             )
-        self.prepare()
         load_machine_code(self._cache_folder, make_room=self._reference.close)
-        shape = model.architecture
-        tokens = [(7 * index + 1) % shape.vocabulary_size for index in range(min(CHECKED_TOKENS, shape.window))]
         try:
-            on_gpu = self._wants_gpu(shape) and choose_device(self._device) == "cuda"
-            expected = self._reference.logits(shape, model.tensors, tokens)
-            if on_gpu and (backend := self._try_gpu(model, slots, tokens, expected)):
+            on_gpu = self._wants_gpu(model.architecture) and choose_device(self._device) == "cuda"
+            check = Check(model, self._precision, self._reference, self._cache_folder)
+            if on_gpu and (backend := self._try_gpu(model, slots, check)):
                 return backend
-            return _checked(self._on_cpu(model, slots), tokens, expected)
+            return check.passed(self._on_cpu(model, slots))
         except (MemoryError, OSError) as error:
             raise LetterpressError(f"the model could not be loaded: {str(error) or 'out of memory'}") from error
 
@@ -94,9 +82,9 @@ class Launcher:
             return self._precision == "float32" and shape.parameters >= MIN_GPU_PARAMETERS
         return self._device != "cpu" and self._kind != "kernel"
 
-    def _try_gpu(self, model: Model, slots: int, tokens: list[int], expected: np.ndarray) -> Backend | None:
+    def _try_gpu(self, model: Model, slots: int, check: Check) -> Backend | None:
         try:
-            return _checked(self._in_torch(model, slots, "cuda"), tokens, expected)
+            return check.passed(self._in_torch(model, slots, "cuda"))
         except Exception as error:  # a card that is too old or too full fails in many ways
             cause = str(error).strip().partition("\n")[0]
             if self._device == "cuda":
@@ -114,28 +102,3 @@ class Launcher:
         from letterpress.model.backends.pytorch import TorchBackend
 
         return TorchBackend(model.architecture, model.tensors, slots, self._threads, device)
-
-
-def _checked(backend: Backend, tokens: list[int], expected: np.ndarray) -> Backend:
-    """Score the text in one pass, then its last token through the KV cache, and refuse numbers that are off."""
-    if not np.isfinite(expected).all():
-        raise LetterpressError("the model's weights overflow: its logits are not finite on a plain text")
-    whole, step = (
-        backend.advance([Row(slot=0, tokens=tokens, cached=cached, first_scored=cached, keep_logits=True)])[0].logits
-        for cached in (0, len(tokens) - 1)
-    )
-    backend.clear(0)
-    assert whole is not None and step is not None
-    errors = np.vstack([whole, step])[:, : expected.shape[1]] - np.vstack([expected, expected[-1:]])
-    if backend.precision == "int8":  # a shift of all of a position's logits changes no probability
-        error, allowed = errors.std(axis=1).mean(), INT8_TOLERANCE * max(1, expected.std(axis=1).mean())
-        remedy = "use --precision float32"
-    else:
-        error, allowed = np.abs(errors).max(), FLOAT32_TOLERANCE * max(1, np.abs(expected).max())
-        remedy = "try another --backend or --device"
-    if not error <= allowed:
-        raise LetterpressError(
-            f"the {backend.name} backend on {backend.device} in {backend.precision} is off by {error:.2g} "
-            f"from the model's definition, so it will not serve; {remedy}"
-        )
-    return backend

@@ -112,7 +112,6 @@ class Registry:
         return Loaded(source, model)
 
     def _start(self, location: str | LiveArguments | None, launcher: Launcher) -> ServedModel:
-        launcher.prepare()
         model = open_source(location, try_kernel=self._settings.backend != "module")
         backend = launcher.start(model, self._settings.max_batch)
         served = ServedModel(model, backend, self.engine, self._settings, self._stats[model.name])

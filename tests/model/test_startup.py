@@ -1,6 +1,7 @@
 """The launcher: what it chooses and refuses, and what a backend takes from its process."""
 
 import gc
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -14,6 +15,7 @@ import torch
 
 from letterpress.model.backends import startup
 from letterpress.model.backends.base import Row
+from letterpress.model.backends.checking import VERDICTS
 from letterpress.model.backends.cpu import weights
 from letterpress.model.errors import LetterpressError
 from letterpress.model.hardware import resident_bytes
@@ -103,7 +105,8 @@ def test_one_child_checks_many_models_and_ends_with_the_block(odd_folder):
         pytest.raises(ChildProcessError, os.wait)
         assert "torch" not in sys.modules
     """
-    subprocess.run([sys.executable, "-c", textwrap.dedent(script), odd_folder, Settings().cache_dir], check=True)
+    shutil.copytree(Settings().cache_dir, "cache", ignore=shutil.ignore_patterns(VERDICTS))
+    subprocess.run([sys.executable, "-c", textwrap.dedent(script), odd_folder, "cache"], check=True)
 
 
 @pytest.mark.usefixtures("eager_groups")

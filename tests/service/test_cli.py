@@ -65,7 +65,7 @@ def test_it_starts_beside_a_users_model_py_with_a_damaged_compile_cache(tmp_path
     Path("weights/shakespeare").mkdir(parents=True)
     cache, options = tmp_path / "cache", ("--backend", "torch", "--device", "cpu", "--cache-dir", tmp_path / "cache")
     with serving_process(tmp_path / "log", *options):
-        (archive,) = cache.iterdir()
+        (archive,) = cache.glob("*.zip")
     content = bytearray(archive.read_bytes())
     content[len(content) // 2] ^= 0xFF
     archive.write_bytes(content)
