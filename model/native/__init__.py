@@ -1,1 +1,1 @@
-"""What compiled code stands on: Numba's settings and cache, and SIMD vectors."""
+"""What compiled code stands on: instruction sets, Numba's settings, kept machine code and SIMD vectors."""

@@ -1,28 +1,36 @@
-"""How functions are compiled, and how the machine code is kept between runs."""
+"""How functions are compiled: with which of Numba's options, and for which instructions."""
 
-import contextlib
-import hashlib
-import io
-import logging
-import shutil
-import sys
-import tempfile
-import zipfile
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from llvmlite import binding
+from numba.core.codegen import JITCPUCodegen
+from numba.core.registry import CPUDispatcher, CPUTarget, cpu_target
 
-from letterpress.model.storage.files import write_atomically
-
-COMPILED_SOURCES = ("native/**/*.py", "backends/**/*.py", "sampling/**/*.py", "config.py", "window.py")
-_CHOSEN_FEATURES = numba.config.CPU_FEATURES
-CPU_FEATURES = (binding.get_host_cpu_features().flatten() if _CHOSEN_FEATURES is None else _CHOSEN_FEATURES).split(",")
+from letterpress.model.native.instruction_sets import CHOSEN, IS_X86
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _Codegen(JITCPUCodegen):
+    def _get_host_cpu_name(self) -> str:
+        return "x86-64" if IS_X86 else "generic"
+
+    def _get_host_cpu_features(self) -> str:
+        return ",".join(f"+{feature}" for feature in sorted(CHOSEN.features))
+
+
+class _Target(CPUTarget):
+    """Numba's own target, but for the chosen instruction set. Other users of Numba in the process keep theirs."""
+
+    typing_context = cpu_target.typing_context
+    target_context = cpu_target.target_context.subtarget(_internal_codegen=_Codegen("letterpress"))
+
+
+class _Dispatcher(CPUDispatcher):
+    targetdescr = _Target("cpu")
 
 
 def constant(value: int | bool) -> Any:
@@ -33,7 +41,8 @@ def constant(value: int | bool) -> Any:
 def _jit(function: Function, no_cfunc_wrapper: bool = True, **options: bool) -> Function:
     # No fastmath: a sum is never reordered, which keeps the bits the same on every path.
     # No runtime: nothing allocates, and threads do not fight over shared arrays' reference counts.
-    return numba.njit(error_model="numpy", _nrt=False, no_cfunc_wrapper=no_cfunc_wrapper, **options)(function)
+    common = {"nopython": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": no_cfunc_wrapper}
+    return cast(Function, _Dispatcher(function, targetoptions=common | options))
 
 
 def compiled(function: Function) -> Function:
@@ -74,82 +83,3 @@ class Linked:
         address = result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
         binding.add_symbol(self.call.symbol, address)
         return address
-
-
-@contextlib.contextmanager
-def compile_cache(folder: Path, entries: Sequence[Any], compile_into: Callable[[Path], None]) -> Iterator[None]:
-    """Inside, the first call of each entry loads its machine code from `folder`. `compile_into` makes what is missing.
-
-    Numba's own cache must be writable, trusts damaged files and misses changes to a callee's source.
-    So it works on a private copy of a zip archive, which has checksums and is named after the sources.
-    """
-    archive = folder / f"kernel-{_version()}.zip"
-    with contextlib.ExitStack() as cleanup:
-        private = None
-        with _tolerating("there is no temporary folder, so the compile cache is not used"):
-            private = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="letterpress-")))
-        if private is None:
-            yield
-            return
-        found = _unpack(archive, private)
-        if not found:
-            logging.getLogger(__name__).info("compiling for this CPU; later starts reuse the result")
-            with _tolerating("no process could be started, so this one compiles"):
-                compile_into(private)
-        with caching_in(private, entries):
-            yield
-        if not found or any(function.stats.cache_misses for function in entries):
-            with _tolerating("the compile cache could not be written, so the next start compiles too"):
-                _pack(private, archive)
-
-
-@contextlib.contextmanager
-def caching_in(folder: Path, entries: Sequence[Any]) -> Iterator[None]:
-    """Turn on Numba's own cache for these functions alone. Its process-wide setting is put back at once."""
-    setting, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-    try:
-        for function in entries:
-            function.enable_caching()
-    finally:
-        numba.config.CACHE_DIR = setting
-    try:
-        yield
-    finally:
-        for function in entries:
-            function._cache.disable()
-
-
-def _version() -> str:
-    """A hash of everything that the machine code depends on."""
-    paths = [path for pattern in COMPILED_SOURCES for path in sorted(Path(__file__).parents[1].glob(pattern))]
-    processor = numba.config.CPU_NAME or binding.get_host_cpu_name()
-    setting = (__file__, sys.version, numba.__version__, numba.config.BOUNDSCHECK, processor, sorted(CPU_FEATURES))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths) + repr(setting).encode()).hexdigest()[:16]
-
-
-def _unpack(archive: Path, private: Path) -> bool:
-    try:
-        with zipfile.ZipFile(archive) as packed:
-            packed.extractall(private)
-    except Exception:  # missing or damaged, in one of the many ways that zipfile reports
-        shutil.rmtree(private)
-        private.mkdir(0o700)
-        return False
-    return True
-
-
-def _pack(private: Path, archive: Path) -> None:
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w") as packed:
-        for path in private.rglob("*.nb[ic]"):
-            packed.write(path, path.relative_to(private))
-    archive.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(archive, content.getvalue())
-
-
-@contextlib.contextmanager
-def _tolerating(consequence: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        logging.getLogger(__name__).warning("%s: %s", consequence, error)

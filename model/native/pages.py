@@ -32,6 +32,7 @@ class Arena:
         self._chunk_bytes = expected_bytes
         self._chunks: list[np.ndarray] = []
         self._free = np.zeros(0, np.uint8)
+        self.used_bytes = 0
 
     def zeros(self, *shape: int, dtype: DTypeLike = np.float32) -> np.ndarray:
         """An array of zeros that starts on a cache line."""
@@ -41,6 +42,7 @@ class Arena:
             self._free = untouched_zeros(max(size, self._chunk_bytes), dtype=np.uint8, huge_pages=huge_pages)
             self._chunks.append(self._free)
         taken, self._free = self._free[:size], self._free[size + -size % CACHE_LINE :]
+        self.used_bytes += size
         return taken.view(dtype).reshape(shape)
 
 

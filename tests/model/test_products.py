@@ -3,24 +3,17 @@
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from letterpress.model.backends.cpu import int8, layers, packing, products, thread_group, weights
 from letterpress.model.config import Architecture
-from letterpress.model.native.compiler import CPU_FEATURES, entry
+from letterpress.model.native.compiler import entry
+from letterpress.model.native.instruction_sets import CHOICE_VARIABLE, INSTRUCTION_SETS
 from letterpress.model.native.pages import Arena
 
 ROWS, DEPTH, OUTPUTS = 13, 176, 112  # so that tiles of several sizes run, and the last group is short
-AVX2 = "+avx,+avx2,+fma"
-FEATURES = {
-    "AVX-VNNI": f"{AVX2},+avxvnni",
-    "AVX-512 without VNNI": f"{AVX2},+avx512f,+avx512bw",
-    "AVX2": AVX2,
-    "no dot product": "+avx,+fma",
-}
 
 
 def operands():
@@ -50,25 +43,15 @@ def test_a_product_is_within_rounding_of_numpys(native):
     np.testing.assert_allclose(native, inputs @ matrix.T + bias, atol=0.1)
 
 
-@pytest.fixture(scope="module")
-def children():
-    """They compile side by side."""
-
-    def run(features):
-        environment = os.environ | {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features}
-        return subprocess.run([sys.executable, "-P", __file__], env=environment, capture_output=True)
-
-    runnable = {name: each for name, each in FEATURES.items() if set(each.split(",")) <= set(CPU_FEATURES)}
-    with ThreadPoolExecutor() as pool:
-        return dict(zip(runnable, pool.map(run, runnable.values()), strict=True))
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("name", FEATURES)
-def test_every_instruction_gives_the_same_bits(name, native, children):
-    if name not in children:
-        pytest.skip("this CPU cannot run it")
-    assert children[name].stdout == native.tobytes(), children[name].stderr.decode()
+@pytest.mark.parametrize("name", INSTRUCTION_SETS)
+def test_every_instruction_gives_the_same_bits(name, native):
+    if not INSTRUCTION_SETS[name].runs_here() or name == "sse4":
+        pytest.skip("this CPU cannot run it, or it has no fused multiply-add")
+    child = subprocess.run(
+        [sys.executable, "-P", __file__], env=os.environ | {CHOICE_VARIABLE: name}, capture_output=True
+    )
+    assert child.stdout == native.tobytes(), child.stderr.decode()
 
 
 if __name__ == "__main__":

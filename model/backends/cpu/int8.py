@@ -12,7 +12,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from letterpress.model.native.compiler import CPU_FEATURES, compiled
+from letterpress.model.native.compiler import compiled
+from letterpress.model.native.instruction_sets import CHOSEN
 from letterpress.model.native.vectors import (
     INTEGERS,
     LANES,
@@ -43,13 +44,13 @@ class Dot(NamedTuple):
 
 
 DOTS = {
-    "+avx512vnni": Dot("llvm.x86.avx512.vpdpbusd.512", lanes=16, channels=4),
-    "+avxvnni": Dot("llvm.x86.avx512.vpdpbusd.256", lanes=8, channels=4),
-    "+avx512bw": Dot("llvm.x86.avx512.pmaddw.d.512", lanes=16, channels=2),
-    "+avx2": Dot("llvm.x86.avx2.pmadd.wd", lanes=8, channels=2),
+    "avx512vnni": Dot("llvm.x86.avx512.vpdpbusd.512", lanes=16, channels=4),
+    "avxvnni": Dot("llvm.x86.avx512.vpdpbusd.256", lanes=8, channels=4),
+    "avx512bw": Dot("llvm.x86.avx512.pmaddw.d.512", lanes=16, channels=2),
+    "avx2": Dot("llvm.x86.avx2.pmadd.wd", lanes=8, channels=2),
 }
 PLAIN_MULTIPLY = Dot("", lanes=16, channels=1)
-DOT = next((dot for feature, dot in DOTS.items() if feature in CPU_FEATURES), PLAIN_MULTIPLY)
+DOT = next((dot for feature, dot in DOTS.items() if feature in CHOSEN.features), PLAIN_MULTIPLY)
 WORD_CHANNELS = DOT.channels  # of a row of inputs, in each 32 bits
 ROUNDER_BITS = int(np.float32(ROUNDER).view(np.int32))
 WEIGHTS = ir.VectorType(ir.IntType(8), LANES * WORD_CHANNELS)  # those that meet one word: [16 outputs, channels]

@@ -1,6 +1,5 @@
 """A thread group computes one forward pass together. This file divides the pass, and makes the threads wait."""
 
-import platform
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from numba.extending import intrinsic
 from letterpress.model.backends.passes import Batch
 from letterpress.model.native.clock import nanoseconds
 from letterpress.model.native.compiler import compiled, inlined
+from letterpress.model.native.instruction_sets import IS_X86
 from letterpress.model.native.vectors import call
 
 ARRIVALS, WAITED = 0, 1  # a thread's counters: barriers reached, and nanoseconds spent off the fast path
@@ -126,7 +126,7 @@ def _observe(typer: Any, counters: Any) -> Any:
 @intrinsic
 def _pause(typer: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        if platform.machine() == "x86_64":
+        if IS_X86:
             call(builder, "llvm.x86.sse2.pause", ir.VoidType())
 
     return types.void(), generate

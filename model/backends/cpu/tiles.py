@@ -10,7 +10,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from letterpress.model.backends.cpu import int8
-from letterpress.model.native.compiler import CPU_FEATURES
+from letterpress.model.native.instruction_sets import CHOSEN
 from letterpress.model.native.pages import CACHE_LINE
 from letterpress.model.native.vectors import (
     FLOATS,
@@ -22,7 +22,7 @@ from letterpress.model.native.vectors import (
     emit_splat,
 )
 
-SUMS = 24 if "+avx512f" in CPU_FEATURES else 6  # the vectors that fit in registers: 6 with AVX2 or NEON
+SUMS = 24 if "avx512f" in CHOSEN.features else 6  # the vectors that fit in registers: 6 with AVX2 or NEON
 TILE_ROWS = 6
 TILE_VECTORS = (4, 2, 1)
 WIDEST_TILE = max(TILE_VECTORS)
