@@ -3,67 +3,116 @@
 import contextlib
 import itertools
 import sys
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.contenders import PeerUnfit
 from benchmarks.contenders.checkout import CheckoutAPI, environment_for
 from benchmarks.contenders.ctranslate import CTranslate2
 from benchmarks.contenders.in_torch import CompiledLoop, PlainLoop, Transformers
 from benchmarks.contenders.letterpress import OverHTTP, PythonAPI
-from benchmarks.contenders.llama import LlamaServer
+from benchmarks.contenders.llama import LlamaServer, LlamaServerFrom8Bits
+from benchmarks.contenders.onnx import OnnxRuntime
+from benchmarks.load import settle
 from benchmarks.report import Comparison, progress
 from benchmarks.workloads import Measurement, Suite, Workload, prepare_model
+from letterpress.model.hardware import usable_cores
 from letterpress.model.storage.model import Model
 
 SECONDS_A_ROUND = 1
-BESIDE = ", other checkout"
-SETTLING = 0.25  # seconds, for a contender's threads to stop spinning
-PEERS = {kind.name: kind for kind in (LlamaServer, CTranslate2, PlainLoop, Transformers, CompiledLoop)}
+PEERS = {
+    kind.name: kind
+    for kind in (LlamaServer, LlamaServerFrom8Bits, CTranslate2, OnnxRuntime, PlainLoop, Transformers, CompiledLoop)
+}
 
 
-def compare(suite: Suite, rounds: int, scratch: Path, beside: Path | None = None) -> Iterator[Comparison]:
-    """`beside` is another checkout of Letterpress, which is then timed in each way that this one is."""
-    precisions = ("float32", "int8") if suite.device == "cpu" else ("float32",)
+class Others(NamedTuple):
+    """Other forms of Letterpress that are timed in the same turns."""
+
+    checkout: Path | None = None  # in each way that this one is
+    setting: str | None = None  # NAME=VALUE, for one more server in float32
+
+    @property
+    def label(self) -> str:
+        return "the other checkout" if self.checkout else str(self.setting)
+
+
+def compare(suite: Suite, rounds: int, kept: Path, others: Others) -> Iterator[Comparison]:
+    """`kept` is the folder for what one run keeps for the next."""
     for name, workloads in itertools.groupby(suite.workloads, lambda workload: workload.model):
-        model, served_as = prepare_model(name, scratch)
+        model, served_as = prepare_model(name, kept)
         with contextlib.ExitStack() as cleanup:
-            ours = [
-                kind(model, served_as, suite.device, precision, cleanup)
-                for kind in ((OverHTTP, PythonAPI) if suite.python_api else (OverHTTP,))
-                for precision in precisions
-            ]
-            earlier = list(_from_checkout(beside, suite, model, served_as, precisions, cleanup)) if beside else []
-            peers = list(_installed_peers(suite, model, scratch))
+            ours = _start(_our_contenders(suite, model, served_as), cleanup)
+            beside = _start(_other_contenders(others, suite, model, served_as), cleanup)
+            peers = installed_peers(suite, model, kept)
             _check_agreement(name, ours[0], peers, model.tokenizer.encode("The sun is warm and the sk"))
+            labels = {each: each.name for each in ours + peers} | {
+                each: f"{each.name}, {others.label}" for each in beside
+            }
             for workload in workloads:
-                rivals = [] if "stride" in workload.options else peers  # no peer has a stride
-                results = _measure([*ours, *earlier, *rivals], workload, rounds)
-                own = {contender.name: results.pop(contender.name) for contender in ours}
-                before = {each.name.removesuffix(BESIDE): results.pop(each.name) for each in earlier}
-                yield Comparison(workload, ours=own, peers=results, beside=before)
+                rivals = peers if workload.has_peers else []
+                results = _measure({each: labels[each] for each in ours + beside + rivals}, workload, rounds)
+                by_name = [
+                    {each.name: results[each] for each in group if each in results} for group in (ours, peers, beside)
+                ]
+                yield Comparison(workload, *by_name)
 
 
-def _from_checkout(
-    checkout: Path, suite: Suite, model: Model, name: str, precisions: tuple[str, ...], cleanup: contextlib.ExitStack
-) -> Iterator:
-    for precision in precisions:
-        contenders = [OverHTTP(model, name, suite.device, precision, cleanup, environment_for(checkout))]
-        if suite.python_api:
-            contenders.append(CheckoutAPI(checkout, name, suite.device, precision, cleanup))
-        for contender in contenders:
-            contender.name += BESIDE
-            yield contender
+def try_peers(suite: Suite, kept: Path) -> None:
+    """Convert each model and try the peers' settings, so that a later run need only time them."""
+    for name, workloads in itertools.groupby(suite.workloads, lambda workload: workload.model):
+        peers = installed_peers(suite, prepare_model(name, kept)[0], kept)
+        for workload, peer in itertools.product(workloads, peers):
+            if workload.has_peers:
+                with contextlib.ExitStack() as cleanup:
+                    peer.timer(workload, cleanup)
+                print(f"{workload.name}: {peer.name} is tried", file=sys.stderr)
 
 
-def _installed_peers(suite: Suite, model: Model, scratch: Path) -> Iterator:
-    for kind in map(PEERS.get, suite.peers):
+def installed_peers(suite: Suite, model: Model, kept: Path) -> list:
+    peers = []
+    for kind in (PEERS[name] for name in suite.peers):
         try:
-            yield kind(model, scratch, suite.device)
+            peers.append(kind(model, kept / model.fingerprint, suite.device))
         except ModuleNotFoundError:
             print(f"{kind.name} is missing. To get it: {kind.how_to_get}", file=sys.stderr)
+        except PeerUnfit as reason:
+            print(f"{kind.name} is left out: {reason}", file=sys.stderr)
+    return peers
+
+
+def _precisions(suite: Suite) -> tuple[str, ...]:
+    return ("float32", "int8") if suite.device == "cpu" else ("float32",)
+
+
+def _our_contenders(suite: Suite, model: Model, name: str) -> Iterator[Callable]:
+    for kind in (OverHTTP, PythonAPI) if suite.python_api else (OverHTTP,):
+        for precision in _precisions(suite):
+            yield partial(kind, model, name, suite.device, precision)
+
+
+def _other_contenders(others: Others, suite: Suite, model: Model, name: str) -> Iterator[Callable]:
+    if others.setting:
+        setting, _, value = others.setting.partition("=")
+        yield partial(
+            OverHTTP, model, name, suite.device, "float32", environment={f"LETTERPRESS_{setting.upper()}": value}
+        )
+    if others.checkout:
+        for precision in _precisions(suite):
+            yield partial(OverHTTP, model, name, suite.device, precision, environment=environment_for(others.checkout))
+            if suite.python_api:
+                yield partial(CheckoutAPI, others.checkout, name, suite.device, precision)
+
+
+def _start(starters: Iterator[Callable], cleanup: contextlib.ExitStack) -> list:
+    """A start keeps about one core busy, so several share the wait."""
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        return list(pool.map(lambda start: start(cleanup), starters))
 
 
 def _check_agreement(name: str, ours: OverHTTP, peers: list, tokens: list[int]) -> None:
@@ -79,20 +128,21 @@ def _check_agreement(name: str, ours: OverHTTP, peers: list, tokens: list[int]) 
         print(f"{name}: {peer.name}'s probabilities agree within {error:.0e}", file=sys.stderr)
 
 
-def _measure(contenders: list, workload: Workload, rounds: int) -> dict[str, Measurement]:
-    """The contenders take turns, so that a drift of the machine's speed falls on all alike."""
+def _measure(labels: dict, workload: Workload, rounds: int) -> dict[object, Measurement]:
+    """The contenders, which are the keys of `labels`, take turns. So a drift of the machine falls on all alike."""
     with contextlib.ExitStack() as cleanup:
-        timers = {each.name: timer for each in contenders if (timer := each.timer(workload, cleanup))}
-        runs: dict[str, list[Measurement]] = {name: [] for name in timers}
-        for _, name in itertools.product(range(rounds), timers):
-            time.sleep(SETTLING)
-            runs[name].append(timers[name](SECONDS_A_ROUND))
-    results = {name: _average(measurements) for name, measurements in runs.items()}
-    for name, measured in results.items():
-        print(progress(workload, name, measured), file=sys.stderr, flush=True)
+        timers = {each: timer for each in labels if (timer := each.timer(workload, cleanup))}
+        runs: dict[object, list[Measurement]] = {each: [] for each in timers}
+        for _, each in itertools.product(range(rounds), timers):
+            settle()
+            runs[each].append(timers[each](SECONDS_A_ROUND))
+    results = {each: _average(measurements, workload) for each, measurements in runs.items()}
+    for each, measured in results.items():
+        print(progress(workload, labels[each], measured), file=sys.stderr, flush=True)
     return results
 
 
-def _average(runs: list[Measurement]) -> Measurement:
+def _average(runs: list[Measurement], workload: Workload) -> Measurement:
     rate, p50, p99 = np.mean([(run.rate, run.p50, run.p99) for run in runs], axis=0)
-    return runs[-1]._replace(rate=rate, p50=p50, p99=p99)
+    tokens_counted = workload.prompt / workload.new if workload.counts_prompt else 1  # for each that is written
+    return runs[-1]._replace(rate=rate * tokens_counted, p50=p50, p99=p99)

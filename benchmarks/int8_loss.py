@@ -11,6 +11,7 @@ from letterpress.model.backends.startup import Launcher
 from letterpress.model.hardware import usable_cores
 from letterpress.model.locating import open_model
 from letterpress.model.sampling.distribution import log_softmax
+from letterpress.model.storage.model import Model
 from letterpress.service.settings import Settings
 
 MODELS = ("shakespeare", DISTILGPT2, SMOLLM2)
@@ -20,26 +21,32 @@ PIECE = 256  # tokens that are scored together, where the window allows
 
 def losses(text_file: Path) -> str:
     """In nats a token. The KL divergence is the cost to expect on the model's own text, and has far less noise."""
-    text = text_file.read_text()[-LETTERS:]
     header = ["Model", "Tokens", "float32", "int8", "Cost", "KL divergence"]
-    return table(header, [_line(name, text) for name in MODELS])
+    return table(header, [_line(name, text_file) for name in MODELS])
 
 
-def _line(name: str, text: str) -> list[str]:
+def pieces_of(model: Model, text_file: Path) -> list[list[int]]:
+    """The tokens of the text's end. Each piece begins with the last token of the one before."""
+    text = text_file.read_text()[-LETTERS:]
+    tokens = model.tokenizer.encode(model.tokenizer.spell(text, skip_unknown=True).text)
+    length = min(PIECE, model.architecture.window)
+    return [tokens[start : start + length + 1] for start in range(0, len(tokens) - 1, length)]
+
+
+def _line(name: str, text_file: Path) -> list[str]:
     model, backends = open_model(name), []
     for precision in ("float32", "int8"):
         with Launcher("kernel", "cpu", precision, usable_cores(), Settings().cache_dir) as launcher:
             backends.append(launcher.start(model, slots=1))
-    tokens = model.tokenizer.encode(model.tokenizer.spell(text, skip_unknown=True).text)
-    length, totals = min(PIECE, model.architecture.window), np.zeros(3)
-    for start in range(0, len(tokens) - 1, length):
-        piece = tokens[start : start + length + 1]
+    pieces, totals = pieces_of(model, text_file), np.zeros(3)
+    for piece in pieces:
         exact, rounded = (_logprobs(backend, piece[:-1]) for backend in backends)
         truth = np.arange(len(piece) - 1), piece[1:]
         totals += -exact[truth].sum(), -rounded[truth].sum(), (np.exp(exact) * (exact - rounded)).sum()
-    in_float32, in_int8, divergence = totals / (len(tokens) - 1)
+    tokens = sum(len(piece) - 1 for piece in pieces)
+    in_float32, in_int8, divergence = totals / tokens
     figures = (in_float32, in_int8, in_int8 - in_float32, divergence)
-    return [name.rpartition("/")[2], f"{len(tokens) - 1:,}", *(f"{figure:.4f}" for figure in figures)]
+    return [name.rpartition("/")[2], f"{tokens:,}", *(f"{figure:.4f}" for figure in figures)]
 
 
 def _logprobs(backend: Backend, tokens: list[int]) -> np.ndarray:

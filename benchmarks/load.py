@@ -9,9 +9,9 @@ import subprocess
 import tempfile
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import httpx
 import numpy as np
@@ -21,7 +21,8 @@ from benchmarks.workloads import Measurement, Timer
 
 LATENCIES_A_RUN = 4  # a run lasts at least so many times a request's latency
 LONGEST_RUN = 64
-Setting = TypeVar("Setting")
+GLANCE = 0.05  # seconds in which a process is seen to be idle: five ticks of its CPU time
+LONGEST_SETTLING = 10
 
 
 class Running(NamedTuple):
@@ -93,7 +94,7 @@ def wrk(
         raise SystemExit(f"{failures:.0f} requests to {route} failed")
     needed = min(math.ceil(LATENCIES_A_RUN * p50) if tokens else 2 * seconds + 1, LONGEST_RUN)
     if (extend and needed > seconds * 1.3) or (not tokens and seconds < LONGEST_RUN):
-        time.sleep(min(p50, 2))  # for it to drop the abandoned requests
+        settle()
         return wrk(running, route, bodies, connections, needed, pattern, extend, pause_after_429)
     return Measurement(tokens / elapsed if tokens else 0, p50, p99, running.memory, requests=int(requests))
 
@@ -107,16 +108,25 @@ def over_http(running: Running, route: str, bodies: list[dict], connections: int
         measured = wrk(running, route, list(unsent), connections, math.ceil(max(seconds, least_seconds)), pattern)
         unsent.rotate(-measured.requests - connections)
         least_seconds = min(LATENCIES_A_RUN * measured.p50, LONGEST_RUN)
-        time.sleep(min(measured.p50, 2))  # for it to drop the abandoned requests
+        settle()
         return measured
 
     return run
 
 
-def fastest(settings: Sequence[Setting], trial: Callable[[Setting], Measurement], trials: int = 1) -> Setting:
-    """The setting that does best in short trials, taken in turn. Only that one is then timed in full."""
-    rates = [[trial(setting).rate for setting in settings] for _ in range(trials)]
-    return settings[np.sum(rates, axis=0).argmax()]
+def settle() -> None:
+    """Wait until this process and those that it started are idle: no thread spins, and no abandoned request runs."""
+    us = psutil.Process()
+    processes, deadline = [us, *us.children(recursive=True)], time.perf_counter() + LONGEST_SETTLING
+
+    def cpu_seconds() -> float:
+        return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+    while time.perf_counter() < deadline:
+        before = cpu_seconds()
+        time.sleep(GLANCE)
+        if cpu_seconds() - before < GLANCE / 4:
+            return
 
 
 def repeat(call: Callable[[], int], seconds: float) -> Measurement:

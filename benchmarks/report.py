@@ -1,5 +1,6 @@
 """Results as Markdown tables and as a chart."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ class Comparison(NamedTuple):
     workload: Workload
     ours: dict[str, Measurement]
     peers: dict[str, Measurement]
-    beside: dict[str, Measurement] = {}  # another checkout's, under the same names as ours
+    beside: dict[str, Measurement] = {}  # those of another checkout or setting, under the same names as ours
 
     @property
     def best_peer(self) -> str:
@@ -39,32 +40,49 @@ def headline(rows: list[Comparison]) -> str:
         cells = [row.workload.name, *(f"{row.ours[name].rate:,.0f}" for name in precisions)]
         if row.peers:
             best = row.peers[row.best_peer]
-            precision = best.setting.partition(" ")[0].rstrip(",")
-            cells += [f"{row.best_peer} {precision}".strip(), f"{best.rate:,.0f}"]
+            cells += [f"{row.best_peer.partition(',')[0]} {_precision(best)}".strip(), f"{best.rate:,.0f}"]
             cells += [f"{row.ratio(name):.1f}x" for name in precisions]
         lines.append(cells)
     against = ["Best peer", "Its rate", *(f"{name} to it" for name in precisions)]
     return table(["Workload", *precisions, *(against if any(row.peers for row in rows) else [])], lines)
 
 
-def others(rows: list[Comparison]) -> str:
-    """The rates of the Python API and of every peer."""
-    results = [row.ours | row.peers for row in rows]
-    names = list(dict.fromkeys(name for each in results for name in each if name not in COLOURS))
-    lines = [
-        [row.workload.name, *(f"{each[name].rate:,.0f}" if name in each else "" for name in names)]
-        for row, each in zip(rows, results, strict=True)
-    ]
-    return table(["Workload", *names], lines) if names else ""
+def rates(rows: list[Comparison]) -> str:
+    """Every contender's rate, and the precision that each peer was fastest in."""
+
+    def cell(measured: Measurement) -> str:
+        return f"{measured.rate:,.0f} {_precision(measured)}".strip()
+
+    return _by_contender(
+        "Workload", rows, lambda row: {name: cell(each) for name, each in (row.ours | row.peers).items()}
+    )
 
 
-def changes(rows: list[Comparison]) -> str:
-    """Each of our rates over the other checkout's."""
-    names = list(rows[0].beside)
-    lines = [
-        [row.workload.name, *(f"{row.ours[name].rate / row.beside[name].rate:.2f}" for name in names)] for row in rows
-    ]
-    return table(["Over the other checkout", *names], lines) if names else ""
+def memory(rows: list[Comparison]) -> str:
+    """The resident MB of our servers after each workload."""
+    return _by_contender(
+        "Resident MB", rows, lambda row: {name: f"{each.memory:.0f}" for name, each in row.ours.items() if each.memory}
+    )
+
+
+def changes(rows: list[Comparison], other: str) -> str:
+    """Each of our rates over that of another checkout or setting."""
+    return _by_contender(
+        f"Over {other}",
+        rows,
+        lambda row: {name: f"{row.ours[name].rate / each.rate:.2f}" for name, each in row.beside.items()},
+    )
+
+
+def _by_contender(title: str, rows: list[Comparison], cells_of: Callable[[Comparison], dict[str, str]]) -> str:
+    cells = {row.workload.name: cells_of(row) for row in rows}
+    names = list(dict.fromkeys(name for line in cells.values() for name in line))
+    lines = [[workload, *(line.get(name, "") for name in names)] for workload, line in cells.items()]
+    return table([title, *names], lines) if names else ""
+
+
+def _precision(measured: Measurement) -> str:
+    return measured.setting.partition(" ")[0].rstrip(",")
 
 
 def table(header: list[str], lines: list[list[str]]) -> str:

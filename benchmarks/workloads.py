@@ -13,6 +13,7 @@ from letterpress.model.storage.folder import write_model
 from letterpress.model.storage.model import Model
 
 PROMPTS = 4096
+MAX_PROMPT_TOKENS = 1 << 19  # of all a workload's prompts together
 MAX_KEYSTROKES = 8000
 RANDOM_SHAPES = {
     "lecture": Architecture(65, window=64, blocks=4, heads=4, width=64, tied=False, head_bias=False),
@@ -49,10 +50,15 @@ class Workload(NamedTuple):
     connections: int = 1
     options: dict = {}  # more of /generate's fields
     typed: int = 0  # keystrokes in a passage of real text; each asks for the likeliest next letters
+    counts_prompt: bool = False  # the rate is of the prompt's tokens that are read, and not of those written
 
     @property
     def samples(self) -> int:
         return self.connections * self.options.get("n", 1)
+
+    @property
+    def has_peers(self) -> bool:
+        return "stride" not in self.options
 
 
 class Measurement(NamedTuple):
@@ -69,7 +75,7 @@ Timer = Callable[[float], Measurement]  # runs one contender on one workload, fo
 
 class Suite(NamedTuple):
     workloads: list[Workload]
-    peers: tuple[str, ...] = ("llama-server", "CTranslate2")
+    peers: tuple[str, ...] = ("llama-server", "CTranslate2", "ONNX Runtime")
     device: str = "cpu"
     python_api: bool = False  # is timed too
 
@@ -92,7 +98,9 @@ SUITES = {
             Workload("Typing, distilgpt2", DISTILGPT2, prompt=600, new=0, typed=200),
             GPT2._replace(name="SmolLM2-135M, 1 stream", model=SMOLLM2),
             GPT2_BATCH._replace(name="SmolLM2-135M, 16 streams", model=SMOLLM2),
+            Workload("SmolLM2-135M, a prompt of 512", SMOLLM2, 512, new=1, options=GPT2.options, counts_prompt=True),
         ],
+        peers=("llama-server", "llama-server, 8 bits or more", "CTranslate2", "ONNX Runtime"),
         python_api=True,
     ),
     "loads": Suite(
@@ -137,14 +145,14 @@ def random_tensors(shape: Architecture, seed: int) -> dict[str, np.ndarray]:
     }
 
 
-def prepare_model(name: str, scratch: Path) -> tuple[Model, str]:
+def prepare_model(name: str, kept: Path) -> tuple[Model, str]:
     """The model, and what `--model` calls it. Shapes that we ship no weights for get random ones."""
     if name not in RANDOM_SHAPES:
         return open_model(name), name
     shape = RANDOM_SHAPES[name]
     model = Model(shape, open_model(None).tokenizer, random_tensors(shape, seed=0))
-    write_model(model, scratch / name, replace=True)
-    return model, str(scratch / name)
+    write_model(model, kept / name, replace=True)
+    return model, str(kept / name)
 
 
 def keystrokes(workload: Workload) -> list[str]:
@@ -175,4 +183,4 @@ def prompts(model: Model, length: int, count: int = PROMPTS) -> list[list[int]]:
             for token in tokens[:5000]
             if tokenizer.pieces[token][:1] == b" " and tokenizer.pieces[token][1:].isalpha()
         ]
-    return [chooser.choices(tokens, k=length) for _ in range(count)]
+    return [chooser.choices(tokens, k=length) for _ in range(min(count, MAX_PROMPT_TOKENS // length))]

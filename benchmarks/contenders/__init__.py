@@ -1,1 +1,5 @@
-"""Each contender has `measure(workload, seconds)`, and each peer `probabilities(tokens)` too."""
+"""Each contender has `timer(workload, cleanup)`, and each peer `probabilities(tokens)` too."""
+
+
+class PeerUnfit(Exception):
+    """The peer is left out, for the reason that the message gives."""

@@ -1,12 +1,15 @@
 """CTranslate2 in this process, so it pays nothing for HTTP, in its fastest precision and use of the cores."""
 
 import contextlib
+import functools
 import itertools
+import os
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.load import fastest, repeat
+from benchmarks.kept import Trials, written_once
+from benchmarks.load import repeat
 from benchmarks.workloads import Timer, Workload, prompts
 from letterpress.model.hardware import usable_cores
 from letterpress.model.storage.model import Model
@@ -18,17 +21,25 @@ class CTranslate2:
     name = "CTranslate2"
     tolerance = 1e-4
     how_to_get = "pip install '.[bench]'"
+    rounded = ("int8",)
 
-    def __init__(self, model: Model, scratch: Path, device: str = "cpu") -> None:
+    def __init__(self, model: Model, folder: Path, device: str = "cpu") -> None:
         import ctranslate2
 
-        self._model, self._folder, self._library = model, scratch / "ctranslate2", ctranslate2
-        self._folder.mkdir(exist_ok=True)
-        _convert(model, self._folder)
+        self._model, self._library = model, ctranslate2
+        self._folder = written_once(folder / "ctranslate2", functools.partial(_convert, model))
+        switches = sorted(item for item in os.environ.items() if item[0].startswith(("CT2_", "ONEDNN_", "MKL_")))
+        self._trials = Trials(self._folder, f"{ctranslate2.__version__} {switches}")
 
     def probabilities(self, tokens: list[int]) -> dict[int, float]:
         logprobs = self._generator("float32", 1, 1).forward_batch([tokens], return_log_probs=True)
         return dict(enumerate(np.exp(np.array(logprobs)[0, -1])))
+
+    def losses(self, precision: str, pieces: list[list[int]]) -> list[float]:
+        """The loss of each token after a piece's first."""
+        generator = self._generator(precision, 1, usable_cores())
+        scored = [generator.score_batch([[*map(str, piece)]])[0] for piece in pieces]
+        return [-logprob for result in scored for logprob in result.log_probs]
 
     def timer(self, workload: Workload, cleanup: contextlib.ExitStack) -> Timer | None:
         """The threads work inside one batch, or each on a batch of its own. It has no cache between calls."""
@@ -40,6 +51,7 @@ class CTranslate2:
             length, new = window, 1
         texts = itertools.cycle([[*map(str, tokens)] for tokens in prompts(self._model, length)])
 
+        @functools.cache
         def set_up(precision: str, workers: int, threads: int) -> Timer:
             generator = self._generator(precision, workers, threads)
 
@@ -60,7 +72,7 @@ class CTranslate2:
 
         layouts = ((1, cores), (min(cores, workload.samples), 1))
         settings = [(precision, *layout) for precision in PRECISIONS for layout in layouts]
-        return fastest([set_up(*setting) for setting in settings], lambda timer: timer(0.25), trials=3)
+        return set_up(*self._trials.fastest(workload, settings, lambda setting: set_up(*setting)(0.25), turns=3))
 
     def _generator(self, precision: str, workers: int, threads: int):
         return self._library.Generator(
@@ -116,4 +128,5 @@ def _convert(model: Model, folder: Path) -> None:
     spec.config.unk_token = spec.config.bos_token = spec.config.eos_token = "0"
     spec.validate()
     spec.optimize()
+    folder.mkdir()
     spec.save(str(folder))

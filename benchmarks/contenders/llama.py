@@ -1,14 +1,20 @@
 """llama.cpp's server over HTTP, in its fastest precision and settings, with its prompt cache."""
 
 import contextlib
+import functools
 import math
+import re
 import shutil
-from collections.abc import Iterator
+import subprocess
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
+from llvmlite import binding
 
-from benchmarks.load import Running, fastest, over_http, server, wrk
+from benchmarks.contenders import PeerUnfit
+from benchmarks.kept import Trials, written_once
+from benchmarks.load import Running, over_http, server, wrk
 from benchmarks.workloads import TYPING_CANDIDATES, Measurement, Timer, Workload, keystrokes, prompts
 from letterpress.model.hardware import usable_cores
 from letterpress.model.storage.model import Model
@@ -28,20 +34,28 @@ NAMES = {
     "head": "output",
 }
 PRECISIONS = ("F32", "F16", "Q8_0", "Q4_0")
-FLAGS = ("", "--flash-attn off", "--kv-unified")
+FLAGS = ("--flash-attn off", "--kv-unified", "--threads 1")  # each is kept if it gains
 
 
 class LlamaServer:
     name = "llama-server"
     tolerance = 2e-2  # its GELU is the tanh form from a half-precision table, and its cache is half-precision too
-    how_to_get = "micromamba create -p ./llama -c conda-forge llama.cpp, and put llama/bin on the PATH"
+    how_to_get = (
+        "in a clone of github.com/ggml-org/llama.cpp, cmake -B build && cmake --build build -j --target llama-server, "
+        "and put build/bin on the PATH"
+    )
+    rounded = ("Q8_0", "Q4_0")
 
-    def __init__(self, model: Model, scratch: Path, device: str = "cpu") -> None:
+    def __init__(self, model: Model, folder: Path, device: str = "cpu") -> None:
         if not shutil.which("llama-server"):
             raise ModuleNotFoundError
-        self._model, self._scratch, tensors = model, scratch, _gguf_tensors(model)
+        build = _build()
+        if binding.get_host_cpu_features().get("avx2") and "AVX2 = 1" not in build:
+            raise PeerUnfit(f"this build does not use AVX2, so it is far from its best. For another: {self.how_to_get}")
+        self._model, self._folder = model, folder / "llama"
         for precision in PRECISIONS:
-            _write_gguf(model, tensors, precision, scratch / f"{precision}.gguf")
+            written_once(self._folder / f"{precision}.gguf", functools.partial(_write_gguf, model, precision))
+        self._trials = Trials(self._folder, build)
 
     def probabilities(self, tokens: list[int]) -> dict[int, float] | None:
         if self._model.architecture.activation == "relu":
@@ -50,7 +64,18 @@ class LlamaServer:
             reply = running.post("/completion", {"prompt": tokens, "n_predict": 1, "n_probs": 20})
         return {each["id"]: math.exp(each["logprob"]) for each in reply["completion_probabilities"][0]["top_logprobs"]}
 
-    def timer(self, workload: Workload, cleanup: contextlib.ExitStack) -> Timer:
+    def losses(self, precision: str, pieces: list[list[int]]) -> list[float]:
+        """The loss of each token after a piece's first. A bias forces it, and the reply has its chance without that."""
+        with self._serving(precision, "", slots=1, context=len(pieces[0])) as running:
+
+            def loss(before: list[int], token: int) -> float:
+                forced = {"logit_bias": [[token, 1000]], "temperature": 0, "samplers": ["top_k"], "top_k": 1}
+                reply = running.post("/completion", {"prompt": before, "n_predict": 1, "n_probs": 1} | forced)
+                return -reply["completion_probabilities"][0]["logprob"]
+
+            return [loss(piece[:at], piece[at]) for piece in pieces for at in range(1, len(piece))]
+
+    def timer(self, workload: Workload, cleanup: contextlib.ExitStack) -> Timer | None:
         bodies, pattern = self._bodies(workload), '"predicted_n":(%d+)'
         context = max(len(body["prompt"]) + body["n_predict"] for body in bodies) + 1
 
@@ -60,15 +85,25 @@ class LlamaServer:
                 running.post("/completion", {"prompt": bodies[0]["prompt"], "n_predict": 1})
                 yield running
 
-        def trial(precision: str, flags: str) -> Measurement:
-            with warmed_up(precision, flags) as running:
+        def trial(setting: tuple[str, str]) -> Measurement:
+            with warmed_up(*setting) as running:
                 return wrk(running, "/completion", bodies, workload.connections, 1, pattern, extend=False)
 
-        precision = fastest(PRECISIONS, lambda precision: trial(precision, ""))
-        flags = fastest(FLAGS, lambda flags: trial(precision, flags))
+        def fastest(precisions: tuple[str, ...]) -> str:
+            return self._trials.fastest(workload, [(precision, "") for precision in precisions], trial)[0]
+
+        precision, flags = self._choose_precision(fastest), ""
+        if not precision:
+            return None
+        for flag in FLAGS:
+            with_it = precision, f"{flags} {flag}".strip()
+            _, flags = self._trials.fastest(workload, [(precision, flags), with_it], trial)
         running = cleanup.enter_context(warmed_up(precision, flags))
         run = over_http(running, "/completion", bodies, workload.connections, pattern)
         return lambda seconds: run(seconds)._replace(setting=f"{precision} {flags}".strip())
+
+    def _choose_precision(self, fastest: Callable[[tuple[str, ...]], str]) -> str | None:
+        return fastest(PRECISIONS)
 
     def _bodies(self, workload: Workload) -> list[dict]:
         """It stops at the window's edge, so past it each token is a request. Only typing asks for probabilities."""
@@ -89,7 +124,25 @@ class LlamaServer:
     def _serving(self, precision: str, flags: str, slots: int, context: int):
         """Each slot keeps its last prompt. --cache-ram 0 spares it saving prompts that never come again."""
         options = f"-t {usable_cores()} -np {slots} -c {slots * context} --cache-ram 0 --log-disable {flags}".split()
-        return server(["llama-server", "-m", str(self._scratch / f"{precision}.gguf"), *options], "/health")
+        return server(["llama-server", "-m", str(self._folder / f"{precision}.gguf"), *options], "/health")
+
+
+class LlamaServerFrom8Bits(LlamaServer):
+    """Q4_0 costs a small model much of its quality. So where it is the fastest, the next precision is timed too."""
+
+    name = "llama-server, 8 bits or more"
+
+    def _choose_precision(self, fastest: Callable[[tuple[str, ...]], str]) -> str | None:
+        return fastest(PRECISIONS[:-1]) if fastest(PRECISIONS) == "Q4_0" else None
+
+
+def _build() -> str:
+    """The server's version, and the instructions that it says it uses before it finds that it has no model."""
+    version, log = (
+        subprocess.run(["llama-server", *options], capture_output=True, text=True, check=False).stderr
+        for options in (["--version"], ["--model", "/nonexistent", "--port", "0"])
+    )
+    return " ".join(re.findall(r"version: .*|CPU : .*", version + log))
 
 
 def _gguf_tensors(model: Model) -> dict[str, np.ndarray]:
@@ -114,7 +167,7 @@ def _gguf_tensors(model: Model) -> dict[str, np.ndarray]:
     return {".".join(NAMES.get(part, part) for part in name.split(".")): tensor for name, tensor in tensors.items()}
 
 
-def _write_gguf(model: Model, tensors: dict[str, np.ndarray], precision: str, path: Path) -> None:
+def _write_gguf(model: Model, precision: str, path: Path) -> None:
     import gguf
 
     shape = model.architecture
@@ -130,7 +183,7 @@ def _write_gguf(model: Model, tensors: dict[str, np.ndarray], precision: str, pa
     writer.add_rope_freq_base(shape.rotary_base)
     writer.add_tokenizer_model("rwkv")  # a plain list of byte strings, so it writes no end token
     writer.add_token_list(_escaped(model.tokenizer.pieces))
-    for name, tensor in tensors.items():
+    for name, tensor in _gguf_tensors(model).items():
         is_matrix = tensor.ndim == 2 and not name.startswith("position")
         kind = gguf.GGMLQuantizationType[precision if is_matrix else "F32"]
         writer.add_tensor(name, gguf.quants.quantize(tensor, kind), raw_dtype=kind)

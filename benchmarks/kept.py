@@ -1,0 +1,46 @@
+"""What one run keeps for the next: the peers' copies of each model, and the rates of their settings in short trials."""
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from llvmlite import binding
+
+from benchmarks.workloads import Measurement, Workload
+from letterpress.model.hardware import usable_cores
+
+Setting = TypeVar("Setting")
+
+
+def written_once(path: Path, write: Callable[[Path], None]) -> Path:
+    """The file or folder at `path`. If it is not there, `write` makes it elsewhere, so that it appears whole."""
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            write(Path(scratch, path.name))
+            Path(scratch, path.name).rename(path)
+    return path
+
+
+class Trials:
+    """The trials of one peer on one model. They are run again on another CPU, or for another `build` of the peer."""
+
+    def __init__(self, folder: Path, build: str) -> None:
+        machine = f"{binding.get_host_cpu_name()} {binding.get_host_cpu_features().flatten()} {usable_cores()}"
+        self._file = folder / f"trials-{hashlib.sha256(f'{machine} {build}'.encode()).hexdigest()[:16]}.json"
+
+    def fastest(
+        self, workload: Workload, settings: Sequence[Setting], trial: Callable[[Setting], Measurement], turns: int = 1
+    ) -> Setting:
+        """The setting that does best in short trials, taken in turn. Only that one is then timed in full."""
+        kept = json.loads(self._file.read_text()) if self._file.exists() else {}
+        rates = kept.setdefault(str(workload._replace(name="")), {})
+        if untried := [setting for setting in settings if str(setting) not in rates]:
+            measured = np.mean([[trial(setting).rate for setting in untried] for _ in range(turns)], axis=0)
+            rates.update(zip(map(str, untried), measured, strict=True))
+            self._file.write_text(json.dumps(kept, indent=1))
+        return max(settings, key=lambda setting: rates[str(setting)])
