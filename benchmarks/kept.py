@@ -2,17 +2,22 @@
 
 import hashlib
 import json
+import os
+import sys
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+import psutil
 from llvmlite import binding
 
 from benchmarks.workloads import Measurement, Workload
 from letterpress.model.hardware import usable_cores
 
+MAX_OTHER_WORK = 0.1  # cores that other programs may keep busy during a trial that is kept
 Setting = TypeVar("Setting")
 
 
@@ -40,7 +45,17 @@ class Trials:
         kept = json.loads(self._file.read_text()) if self._file.exists() else {}
         rates = kept.setdefault(str(workload._replace(name="")), {})
         if untried := [setting for setting in settings if str(setting) not in rates]:
+            began, other_work = time.perf_counter(), _seconds_of_other_programs()
             measured = np.mean([[trial(setting).rate for setting in untried] for _ in range(turns)], axis=0)
             rates.update(zip(map(str, untried), measured, strict=True))
-            self._file.write_text(json.dumps(kept, indent=1))
+            if _seconds_of_other_programs() - other_work < MAX_OTHER_WORK * (time.perf_counter() - began):
+                self._file.write_text(json.dumps(kept, indent=1))
+            else:
+                print(f"{workload.name}: other programs ran during a trial, so it is not kept", file=sys.stderr)
         return max(settings, key=lambda setting: rates[str(setting)])
+
+
+def _seconds_of_other_programs() -> float:
+    """The machine's CPU time so far, less that of this process and of its children that have ended."""
+    machine = psutil.cpu_times()
+    return machine.user + machine.nice + machine.system - sum(os.times()[:4])
