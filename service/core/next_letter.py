@@ -8,11 +8,11 @@ import numpy as np
 from letterpress.model.sampling.distribution import token_mask
 from letterpress.model.sampling.grammar.preparing import can_begin
 from letterpress.model.sampling.sampler import Draw, draw_one
-from letterpress.service.core.complete_word import admit_search
 from letterpress.service.core.parameters import NextLetterParameters
 from letterpress.service.core.prompts import TOKEN_BYTES, Prompt, read_prompt
 from letterpress.service.core.results import Candidate, NextLetterResult
 from letterpress.service.core.sampling import allowed_indices, constraints_of, draw_settings, first_seed, token_sampling
+from letterpress.service.core.searching import admit_search
 from letterpress.service.core.served import ServedModel
 from letterpress.service.engine.callers import Caller
 from letterpress.service.engine.sequence import Sequence

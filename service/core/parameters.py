@@ -136,12 +136,18 @@ class ScoreParameters(TextParameters):
     text: Text
 
 
-class CompleteWordParameters(TextParameters):
+class CompletionParameters(TextParameters):
+    prompt: Text = ""
+    count: Annotated[int, WHOLE] = Field(default=5, ge=1, le=50, description="So many of the likeliest.")
+    banned: Banned | None = Field(default=None, description="Those that are never offered, each written whole.")
+
+
+class CompleteWordParameters(CompletionParameters):
     model_config = example(prompt="my good lo", count=3)
 
-    prompt: Text = ""
-    count: Annotated[int, WHOLE] = Field(default=5, ge=1, le=50, description="So many words.")
-    banned: Banned | None = Field(default=None, description="Words that are never offered.")
+
+class CompleteLineParameters(CompletionParameters):
+    model_config = example(prompt="ROMEO:\nAy, my good lo", count=3)
 
 
 class InspectParameters(TextParameters):

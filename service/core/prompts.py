@@ -16,7 +16,7 @@ from letterpress.service.core.served import ServedModel
 from letterpress.service.engine.callers import Caller, Outcome
 from letterpress.service.errors import InvalidRequest, UnknownLetter
 from letterpress.service.search.continuations import MAX_BACKED_UP
-from letterpress.service.search.words import MAX_WORD_LENGTH
+from letterpress.service.search.spans import MAX_LINE_LENGTH
 
 MAX_REPORTED = 256  # replaced letters, and skipped ones
 TOKEN_BYTES = 40  # a list's entry, and its int
@@ -144,7 +144,7 @@ class _Reader:
             self._texts.append(text)
         else:
             self._tokens = (self._tokens + tokens)[-(self._window.size + MAX_BACKED_UP + 1) :]
-            self._texts = [("".join(self._texts) + text)[-MAX_WORD_LENGTH:]]
+            self._texts = [("".join(self._texts) + text)[-(MAX_LINE_LENGTH + 1) :]]
 
     def prompt(self) -> Prompt:
         begins = -self._added_start if self._line_break is None else self._line_break  # among the tokens

@@ -10,6 +10,7 @@ from letterpress.service.engine.sequence import FinishReason
 
 Matrix = Annotated[np.ndarray, GetPydanticSchema(lambda _, schema_of: schema_of(list[list[float]]))]
 Matrices = Annotated[np.ndarray, GetPydanticSchema(lambda _, schema_of: schema_of(list[list[list[list[float]]]]))]
+LimitReached = Annotated[bool, Field(description="The search was cut short, so it may have missed likelier ones.")]
 
 
 @dataclass
@@ -77,6 +78,22 @@ class Word:
 class CompleteWordResult:
     words: list[Word]
     typed: Annotated[str, Field(description="The unfinished word, as the model spells it.")]
+    limit_reached: LimitReached
+    model: str
+    prompt_changes: PromptChanges
+
+
+@dataclass
+class Line:
+    line: Annotated[str, Field(description="The whole line, with what was typed of it and without its line break.")]
+    probability: float
+
+
+@dataclass
+class CompleteLineResult:
+    lines: list[Line]
+    typed: Annotated[str, Field(description="The unfinished line, as the model spells it.")]
+    limit_reached: LimitReached
     model: str
     prompt_changes: PromptChanges
 

@@ -16,9 +16,10 @@ from letterpress.service.engine.request import EngineModel, Request
 from letterpress.service.engine.stats import Stats
 from letterpress.service.engine.throughput import Throughput
 from letterpress.service.errors import InvalidRequest, TooMuchWork, Unsupported
+from letterpress.service.search.completions import CompletionSearch
 from letterpress.service.search.continuations import Continuations
 from letterpress.service.search.letters import LetterSearch
-from letterpress.service.search.words import WordSearch
+from letterpress.service.search.spans import LINE, WORD
 from letterpress.service.settings import ModelSettings
 
 
@@ -47,7 +48,8 @@ class ServedModel:
         self.in_engine = EngineModel(backend, self.kv_cache, Throughput(backend), stats)
         self.grammars = Grammars(model.tokenizer)
         self.continuations = Continuations(model.tokenizer)
-        self.word_search = WordSearch(self.parameters, model.architecture, self.continuations)
+        self.word_search = CompletionSearch(WORD, self.parameters, model.architecture, self.continuations)
+        self.line_search = CompletionSearch(LINE, self.parameters, model.architecture, self.continuations)
         self.letter_search = None if model.tokenizer.letters else LetterSearch(model.tokenizer, self.continuations)
 
     @property

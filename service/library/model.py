@@ -4,11 +4,13 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
+from letterpress.service.core.complete_line import complete_line
 from letterpress.service.core.complete_word import complete_word
 from letterpress.service.core.generate import generate
 from letterpress.service.core.inspect import inspect
 from letterpress.service.core.next_letter import next_letter
 from letterpress.service.core.parameters import (
+    CompleteLineParameters,
     CompleteWordParameters,
     GenerateParameters,
     InspectParameters,
@@ -39,6 +41,7 @@ class AsyncCalls:
         self.next_letter = AsyncMethod(session, NextLetterParameters, next_letter)
         self.score = AsyncMethod(session, ScoreParameters, score, text_field="text")
         self.complete_word = AsyncMethod(session, CompleteWordParameters, complete_word)
+        self.complete_line = AsyncMethod(session, CompleteLineParameters, complete_line)
         self.inspect = AsyncMethod(session, InspectParameters, inspect)
 
 
@@ -57,6 +60,7 @@ class LanguageModel:
         self.next_letter = BlockingMethod(session, NextLetterParameters, next_letter)
         self.score = BlockingMethod(session, ScoreParameters, score, text_field="text")
         self.complete_word = BlockingMethod(session, CompleteWordParameters, complete_word)
+        self.complete_line = BlockingMethod(session, CompleteLineParameters, complete_line)
         self.inspect = BlockingMethod(session, InspectParameters, inspect)
         self.aio = AsyncCalls(session)
 

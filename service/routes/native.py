@@ -8,6 +8,7 @@ from pydantic import Field
 
 from letterpress.model.sampling.sampler import Draw
 from letterpress.service.core import results
+from letterpress.service.core.complete_line import complete_line
 from letterpress.service.core.complete_word import complete_word
 from letterpress.service.core.generate import generate, start_generation
 from letterpress.service.core.inspect import inspect
@@ -102,6 +103,7 @@ ROUTES = [
     Post("/next-letter", post_next_letter, results.NextLetterResult),
     Post("/score", score, results.ScoreResult),
     Post("/complete-word", complete_word, results.CompleteWordResult),
+    Post("/complete-line", complete_line, results.CompleteLineResult),
     Post("/inspect", post_inspect, results.InspectResult),
     Post("/tokenize", post_tokenize, results.TokenizeResult),
     Post("/detokenize", detokenize, results.DetokenizeResult),

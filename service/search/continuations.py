@@ -1,4 +1,4 @@
-"""The ways in which typed text can go on, token by token. Next letters and whole words are built on these.
+"""The ways in which typed text can go on, token by token. Next letters, words and lines are built on these.
 
 Text that ends inside a subword ("Ameri") is spelt with tokens that the model would hardly choose. So we back
 up over the last word, and at each token boundary in it take every token that reaches past what was typed.
@@ -15,6 +15,7 @@ from letterpress.model.window import Window
 from letterpress.service.engine.handle import RequestHandle
 from letterpress.service.engine.sequence import Sequence
 from letterpress.service.search.pieces import Pieces
+from letterpress.service.search.runs import Run
 
 MAX_BACKED_UP = 8  # tokens
 
@@ -29,11 +30,14 @@ class Branch(NamedTuple):
 
 
 class Fork(NamedTuple):
-    """A branch that the model has read, and the probability of it followed by each token."""
+    """A branch that the model has read, and perhaps the tokens `onward` after it. Any token may turn off from those."""
 
     beyond: bytes
     tokens: list[int]
-    probabilities: np.ndarray  # [vocabulary]
+    onward: list[int]
+    # By [tokens of `onward` that were taken, the token that turns off there]. The next one of `onward` has 0.
+    probabilities: np.ndarray
+    surprise: float  # of the likeliest token at each of those places, in nats, added up
 
 
 class Reach(NamedTuple):
@@ -74,7 +78,9 @@ class Continuations:
         if count == len(context) and self._tokenizer.end is not None:
             context = [self._tokenizer.end, *context]  # the first word needs something to follow
         count = min(count, len(context) - 1)
-        (tokens,), (logprobs,) = await self._read(request, window, [context], scored=count + 1)
+        kept = KeptLogits()
+        sequence = Sequence(request.backend, window, context, kept.observe, scored=count + 1)
+        (logprobs,), tokens = await self._read(request, [sequence], [kept]), sequence.tokens
 
         # Work in logarithms until the typed text's own probability is divided out; it can be tiny.
         ways, log_typed = [], 0.0
@@ -89,22 +95,38 @@ class Continuations:
         own, weights = math.exp(log_typed - highest), [np.exp(way.probabilities - highest) for way in ways]
         total = own + sum([each.sum() for each in weights])
         reaches = [way._replace(probabilities=each / total) for way, each in zip(ways, weights, strict=True)]
-        return Fork(b"", tokens, _probabilities(logprobs[-1], own / total)), reaches
+        return _fork(b"", tokens, [], logprobs[-1:], own / total), reaches
 
-    async def extend(self, request: RequestHandle, window: Window, branches: list[Branch]) -> list[Fork]:
-        """One more step of each branch, as one batch."""
-        contexts = [[*branch.stem, branch.token] for branch in branches]
-        texts, logprobs = await self._read(request, window, contexts, scored=1)
-        return [
-            Fork(branch.beyond, tokens, _probabilities(rows[0], branch.probability))
-            for branch, tokens, rows in zip(branches, texts, logprobs, strict=True)
-        ]
+    async def extend(
+        self, request: RequestHandle, window: Window, branches: list[Branch], run: int = 1, ends: tuple[int, ...] = ()
+    ) -> list[Fork]:
+        """Read the branches as one batch, each with up to `run - 1` of the likeliest tokens after it.
 
-    def follow(self, fork: Fork, tokens: np.ndarray) -> list[Branch]:
-        return [
-            Branch(probability, fork.beyond + self._tokenizer.pieces[token], fork.tokens, token)
-            for token, probability in zip(tokens.tolist(), fork.probabilities[tokens].tolist(), strict=True)
-        ]
+        A run stops before any of `ends`, and where the window is full.
+        """
+        kept, sequences = [KeptLogits() for _ in branches], []
+        for branch, logits in zip(branches, kept, strict=True):
+            arguments = request.backend, window, [*branch.stem, branch.token], logits.observe
+            length = min(run, window.size - len(branch.stem))
+            sequences.append(Run(*arguments, length, ends) if length > 1 else Sequence(*arguments))
+        forks = []
+        for branch, sequence, rows in zip(branches, sequences, await self._read(request, sequences, kept), strict=True):
+            tokens, onward = sequence.tokens[: sequence.prompt_length], sequence.tokens[sequence.prompt_length : -1]
+            forks.append(_fork(branch.beyond, tokens, onward, rows, branch.probability))
+        return forks
+
+    def beyond(self, fork: Fork, taken: int) -> bytes:
+        """What a fork spells past the typed text, with so many of its onward tokens."""
+        return fork.beyond + self._tokenizer.utf8(fork.onward[:taken]) if taken else fork.beyond
+
+    def follow(self, fork: Fork, places: np.ndarray) -> list[Branch]:
+        """The branches that turn off at these flat indices of the fork's probabilities."""
+        branches, pieces = [], self._tokenizer.pieces
+        for place, probability in zip(places.tolist(), fork.probabilities.take(places).tolist(), strict=True):
+            taken, token = divmod(place, len(pieces))
+            stem = fork.tokens + fork.onward[:taken] if taken else fork.tokens
+            branches.append(Branch(probability, self.beyond(fork, taken) + pieces[token], stem, token))
+        return branches
 
     def follow_reach(self, reach: Reach, chosen: np.ndarray) -> list[Branch]:
         """`chosen` are indices into its tokens."""
@@ -113,21 +135,23 @@ class Continuations:
         return [Branch(probability, pieces[token][typed:], reach.stem, token) for token, probability in pairs]
 
     async def _read(
-        self, request: RequestHandle, window: Window, contexts: list[list[int]], scored: int
-    ) -> tuple[list[list[int]], np.ndarray]:
-        """What the window keeps of each context, and the log-probabilities [context, last positions, vocabulary]."""
-        kept = [KeptLogits() for _ in contexts]
-        sequences = [
-            Sequence(request.backend, window, context, logits.observe, scored)
-            for context, logits in zip(contexts, kept, strict=True)
-        ]
+        self, request: RequestHandle, sequences: list[Sequence], kept: list[KeptLogits]
+    ) -> list[np.ndarray]:
+        """Each sequence's log-probabilities, by [position, token]."""
         await request.run(sequences)
         await request.caller.take_turn()
-        rows = log_softmax(np.concatenate([part for logits in kept for part in logits]), len(self._tokenizer.pieces))
-        return [sequence.tokens for sequence in sequences], rows.reshape(len(contexts), scored, -1)
+        joined = [logits[0] if len(logits) == 1 else np.concatenate(logits) for logits in kept]
+        return [log_softmax(logits, len(self._tokenizer.pieces)) for logits in joined]
 
 
-def _probabilities(logprobs: np.ndarray, before: float) -> np.ndarray:
+def _fork(beyond: bytes, tokens: list[int], onward: list[int], logprobs: np.ndarray, probability: float) -> Fork:
     probabilities = np.exp(logprobs, dtype=np.float64)
-    probabilities *= before
-    return probabilities
+    surprise = -float(logprobs[-1].max())
+    if onward:
+        taken = np.arange(len(onward)), onward
+        before = np.cumprod(probabilities[taken])
+        probabilities[taken] = 0
+        probabilities[1:] *= before[:, None]
+        surprise -= math.log(before[-1])
+    probabilities *= probability
+    return Fork(beyond, tokens, onward, probabilities, surprise)

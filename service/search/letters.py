@@ -38,8 +38,8 @@ class LetterSearch:
         """Letters and their logits, padded for the sampler."""
         continuations, size = self._continuations, self._nothing + 1
         fork, reaches = await continuations.begin(request, window, context)
-        totals = np.bincount(self._column_of_token, fork.probabilities, size)
-        unfinished = continuations.follow(fork, self._openers[fork.probabilities[self._openers] >= MIN_PROBABILITY])
+        totals = np.bincount(self._column_of_token, fork.probabilities[0], size)
+        unfinished = continuations.follow(fork, self._openers[fork.probabilities[0, self._openers] >= MIN_PROBABILITY])
         for reach in reaches:
             columns = self._column_at[continuations.pieces.starts[reach.tokens] + reach.typed_bytes]
             totals += np.bincount(columns, reach.probabilities, size)

@@ -17,7 +17,7 @@ def gpt():
 
 
 def test_each_call_gives_what_its_blocking_twin_gives(gpt):
-    calls = {"generate": {"seed": 1}, "next_letter": {"seed": 1}, "score": {}, "complete_word": {}}
+    calls = {"generate": {"seed": 1}, "next_letter": {"seed": 1}, "score": {}, "complete_word": {}, "complete_line": {}}
     texts = [f"Act {'I' * (index % 4)}" for index in range(70)]
 
     async def main():

@@ -28,16 +28,16 @@ def every_word(oracle, prompt, ending="", probability=1.0):
     p = dict(zip(oracle.letters, oracle.probabilities(prompt + ending), strict=True))
     yield (
         prompt.split(" ")[-1] + ending,
-        probability * sum(value for letter, value in p.items() if not letter.isalpha()),
+        probability * sum(value for letter, value in p.items() if not letter.isalnum()),
     )
-    for letter in "abc" if len(ending) < 5 else "":
+    for letter in "ab5" if len(ending) < 5 else "":
         yield from every_word(oracle, prompt, ending + letter, probability * p[letter])
 
 
 @pytest.mark.parametrize("slots", [1, 3, 64])
-@pytest.mark.parametrize("prompt", ["a", "cab ", "ab ca b", "abc abc abc ab"])
+@pytest.mark.parametrize("prompt", ["a", "5", "5ab ", "ab 5a b", "ab5 ab5 ab5 ab"])
 def test_complete_word_equals_an_exhaustive_search(tmp_path, prompt, slots):
-    folder = random_model(tmp_path / "model", letters="\n .abc", window=8, tied=False)
+    folder = random_model(tmp_path / "model", letters="\n .ab5", window=8, tied=False)
     words = sorted((each for each in every_word(Oracle(folder), prompt) if each[0]), key=lambda each: -each[1])[:8]
     with serving(folder, max_batch=slots) as client:
         found = client.ask("/complete-word", prompt=prompt, count=8)["words"]

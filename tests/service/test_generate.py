@@ -65,7 +65,7 @@ def test_typed_forms_become_the_plain_spelling(client, typed, plain, replaced):
     assert reply["prompt_changes"]["replaced"] == replaced
 
 
-@pytest.mark.parametrize("route", ["/generate", "/next-letter", "/complete-word", "/inspect"])
+@pytest.mark.parametrize("route", ["/generate", "/next-letter", "/complete-word", "/complete-line", "/inspect"])
 def test_an_unknown_letter_is_named_or_skipped(client, route):
     error = client.refusal(route, prompt="Act 1")
     assert "'1' at position 4" in error["message"] and '"unknown": "skip"' in error["message"]

@@ -144,6 +144,8 @@ def test_every_route_works(tiny, prompt):
     assert all(len(each["letter"]) <= 1 for each in tiny.ask("/next-letter", prompt=prompt)["candidates"])
     words = tiny.ask("/complete-word", prompt=prompt, count=2)["words"]
     assert len(words) == 2 and all(each["word"].startswith(prompt.split(" ")[-1]) for each in words)
+    (line,) = tiny.ask("/complete-line", prompt=prompt, count=1, stride=24)["lines"]
+    assert line["line"].startswith(prompt) and "\n" not in line["line"]
     assert "".join(tiny.ask("/inspect", prompt=prompt)["tokens"]).endswith(prompt[-20:])
     assert tiny.ask("/detokenize", **tiny.ask("/tokenize", prompt=prompt))["prompt"] == prompt
     assert tiny.refusal("/generate", allowed="ab")["param"] == "allowed"

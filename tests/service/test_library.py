@@ -33,6 +33,7 @@ def gpt():
         ("next_letter", "my good lo", {"seed": 1}),
         ("score", "To be", {}),
         ("complete_word", "my good lo", {"count": 3}),
+        ("complete_line", "Ay, my good lo", {"count": 2}),
     ],
 )
 def test_a_result_has_the_routes_fields_and_bits(gpt, client, method, text, fields):

@@ -13,7 +13,7 @@ from letterpress.model.errors import LetterpressError
 from letterpress.service.http.json_pieces import LongList, in_slices, json_pieces
 from letterpress.service.registry import memory_plan
 from letterpress.service.registry.memory_plan import MIB, plan_memory
-from letterpress.service.search import words
+from letterpress.service.search import completions
 from letterpress.service.settings import ModelSettings
 from tests.engine.toy import ToyBackend
 from tests.harness import random_model, serving, serving_process, wait_until
@@ -134,10 +134,10 @@ def test_a_text_whose_cache_could_never_fit_is_told_the_limit(tmp_path):
 
 
 def test_a_word_search_has_a_bounded_cost(odd_folder, monkeypatch):
-    monkeypatch.setattr(words, "MAX_STEP_WORK", 1)
+    monkeypatch.setattr(completions, "MAX_STEP_WORK", 1)
     with serving(odd_folder) as client:
         assert client.ask("/complete-word", prompt="a", count=50)["words"]
-        assert client.metric("batch_size_sum") == 1 + words.BATCH
+        assert client.metric("batch_size_sum") == 1 + completions.BATCH
 
 
 def test_silent_connections_are_timed_out(odd_folder):
