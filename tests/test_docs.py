@@ -49,11 +49,11 @@ def json_with_two_decimals(text):
 def test_the_commands_print_what_the_page_shows(page):
     examples = [each for block in blocks(page, "console") for each in block.split("$ ")[1:]]
     assert examples
-    with serving() as unused_service:  # its metrics count only these requests
+    with serving() as fresh:  # its metrics count only these requests
         for example in examples:
             command, shown = example.split("\n", 1)
             read = json_with_two_decimals if shown.startswith("{") else str
-            assert read(shell(command, unused_service)) == read(shown)
+            assert read(shell(command, fresh)) == read(shown)
 
 
 def test_the_api_pages_requests_succeed(client):

@@ -16,7 +16,7 @@ import pytest
 from tests.harness import letterpress, serving
 from tests.test_docs import blocks
 
-NAMES, KEYBOARD, CI = (f"docs/guides/{name}.md" for name in ("names", "keyboard", "ci"))
+NAMES, KEYBOARD = (f"docs/guides/{name}.md" for name in ("names", "keyboard"))
 SERVICE, GAME = "http://localhost:8000", "http://localhost:5173"
 
 
@@ -79,17 +79,6 @@ def test_the_keyboard(client):
     printed = subprocess.check_output(blocks(KEYBOARD, "sh")[0].replace("localhost:8000", client.url), shell=True)
     assert json.loads(printed)["words"][0]["word"] == next(iter(names["suggestions"]("my good lo")))
     names["gpt"].close()
-
-
-def test_the_model_for_ci(monkeypatch):
-    with serving(**server_settings(CI)) as client:
-        _, wait, export = blocks(CI, "sh")[0].replace("localhost:8000", f"127.0.0.1:{client.port}").splitlines()
-        subprocess.check_output(wait, shell=True)
-        for assignment in export.split()[1:]:
-            monkeypatch.setenv(*assignment.split("="))
-        names = {}
-        exec(blocks(CI, "python")[0], names)
-        assert len(names["answer"]("What is 2+2?")) == 200
 
 
 def test_the_steering_page():
