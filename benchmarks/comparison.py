@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.contenders import PeerUnfit
 from benchmarks.contenders.checkout import CheckoutAPI, environment_for
 from benchmarks.contenders.ctranslate import CTranslate2
-from benchmarks.contenders.in_torch import CompiledLoop, PlainLoop, Transformers
+from benchmarks.contenders.in_torch import CompiledLoop, CompiledTransformers, PlainLoop, Transformers
 from benchmarks.contenders.letterpress import OverHTTP, PythonAPI
 from benchmarks.contenders.llama import LlamaServer, LlamaServerFrom8Bits
 from benchmarks.contenders.onnx import OnnxRuntime
@@ -25,10 +25,8 @@ from letterpress.model.hardware import usable_cores
 from letterpress.model.storage.model import Model
 
 SECONDS_A_ROUND = 1
-PEERS = {
-    kind.name: kind
-    for kind in (LlamaServer, LlamaServerFrom8Bits, CTranslate2, OnnxRuntime, PlainLoop, Transformers, CompiledLoop)
-}
+IN_TORCH = (PlainLoop, CompiledLoop, Transformers, CompiledTransformers)
+PEERS = {kind.name: kind for kind in (LlamaServer, LlamaServerFrom8Bits, CTranslate2, OnnxRuntime, *IN_TORCH)}
 
 
 class Others(NamedTuple):
@@ -93,7 +91,7 @@ def _precisions(suite: Suite) -> tuple[str, ...]:
 def _our_contenders(suite: Suite, model: Model, name: str) -> Iterator[Callable]:
     for kind in (OverHTTP, PythonAPI) if suite.python_api else (OverHTTP,):
         for precision in _precisions(suite):
-            yield partial(kind, model, name, suite.device, precision)
+            yield partial(kind, model, name, suite.device, precision, settings=suite.settings)
 
 
 def _other_contenders(others: Others, suite: Suite, model: Model, name: str) -> Iterator[Callable]:

@@ -78,6 +78,7 @@ class Suite(NamedTuple):
     peers: tuple[str, ...] = ("llama-server", "CTranslate2", "ONNX Runtime")
     device: str = "cpu"
     python_api: bool = False  # is timed too
+    settings: dict[str, int] = {}  # of ours that are not the defaults
 
 
 A = Workload("A. Letters, 1 stream")
@@ -131,8 +132,10 @@ SUITES = {
             for name, base in (("Letters", A), ("distilgpt2", GPT2))
             for count in (1, 32, 512)
         ],
-        peers=("Plain loop", "transformers", "torch.compile"),
+        peers=("transformers", "transformers, compiled", "torch.compile"),
         device="cuda",
+        python_api=True,
+        settings={"max_batch": 512, "max_request_tokens": 512 * A.new},
     ),
 }
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -36,9 +37,11 @@ class OverHTTP:
         precision: str,
         cleanup: contextlib.ExitStack,
         environment: dict[str, str] | None = None,
+        settings: Mapping[str, int] = {},
     ) -> None:
         self.name, self._model = precision, model
-        options = "--model", name, "--device", device, "--precision", precision
+        options = ["--model", name, "--device", device, "--precision", precision]
+        options += [f"--{setting.replace('_', '-')}={value}" for setting, value in settings.items()]
         self._running = cleanup.enter_context(serving(*options, environment=environment))
 
     def likeliest(self, tokens: list[int]) -> dict[int, float]:
@@ -58,9 +61,17 @@ class OverHTTP:
 class PythonAPI:
     """A workload's connections become one list of prompts, as CTranslate2's do."""
 
-    def __init__(self, model: Model, name: str, device: str, precision: str, cleanup: contextlib.ExitStack) -> None:
+    def __init__(
+        self,
+        model: Model,
+        name: str,
+        device: str,
+        precision: str,
+        cleanup: contextlib.ExitStack,
+        settings: Mapping[str, int] = {},
+    ) -> None:
         self.name, self._model = f"Python API, {precision}", model
-        self._gpt = cleanup.enter_context(letterpress.load(name, device=device, precision=precision))
+        self._gpt = cleanup.enter_context(letterpress.load(name, device=device, precision=precision, **settings))
 
     def timer(self, workload: Workload, cleanup: contextlib.ExitStack) -> Timer:
         fields, texts = fields_of(workload, self._model), itertools.cycle(prompt_texts(self._model, workload))
