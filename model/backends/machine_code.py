@@ -28,12 +28,20 @@ from letterpress.model.backends.cpu.forward import run
 from letterpress.model.backends.cpu.products import tiled_product
 from letterpress.model.config import Architecture
 from letterpress.model.errors import LetterpressError
+from letterpress.model.native import portable
 from letterpress.model.native.archive import Archive
 from letterpress.model.native.instruction_sets import CHOICE_VARIABLE, CHOSEN, INSTRUCTION_SETS
 from letterpress.model.sampling import sampler
 from letterpress.model.storage.cache import READY_MADE
 
-ENTRIES: tuple[Any, ...] = (run, tiled_product.entry, passes.plan_pass, passes.conclude_pass, *sampler.ENTRIES)
+ENTRIES: tuple[Any, ...] = (
+    run,
+    tiled_product.entry,
+    passes.plan_pass,
+    passes.conclude_pass,
+    *sampler.ENTRIES,
+    *portable.ENTRIES,
+)
 COMPILED_SOURCES = ("native/**/*.py", "backends/**/*.py", "sampling/**/*.py", "config.py", "window.py")
 _lock, _loaded, _log = threading.Lock(), threading.Event(), logging.getLogger(__name__)
 
@@ -133,6 +141,7 @@ def _call_every_entry() -> None:
     passes.plan_pass(idle, batch)
     passes.conclude_pass(idle, batch, logits, logits.ravel(), 0, 1)
     sampler.warm_up()
+    portable.warm_up()
 
 
 @contextlib.contextmanager

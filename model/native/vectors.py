@@ -15,11 +15,13 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 from letterpress.model.native.compiler import inlined
+from letterpress.model.native.emulation import emulated_fma
+from letterpress.model.native.instruction_sets import CHOSEN, IS_ARM, IS_X86
 
 LANES = 16
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
 INTEGERS = ir.VectorType(ir.IntType(32), LANES)
-HALVES = ir.VectorType(ir.IntType(16), LANES)  # bfloat16, which is the upper half of a float32
+HALVES = ir.VectorType(ir.IntType(16), LANES)  # float16; or bfloat16, which is the upper half of a float32
 ROUNDER = 1.5 * 2**23  # add it to a float, and the sum's low bits hold that float, rounded to a whole number
 Vector = Any
 
@@ -56,11 +58,23 @@ def emit_splat(builder: Any, number: Any) -> Any:
 
 
 def emit_fma(builder: Any, left: Any, right: Any, addend: Any) -> Any:
-    return call(builder, f"llvm.fmuladd.v{LANES}f32", FLOATS, left, right, addend)
+    """left * right + addend, rounded once."""
+    if IS_X86 and "fma" not in CHOSEN.features:
+        return builder.call(emulated_fma(builder.module, FLOATS), (left, right, addend))
+    return call(builder, f"llvm.fma.v{LANES}f32", FLOATS, left, right, addend)
 
 
 def emit_from_bfloat16(builder: Any, halves: Any) -> Any:
     return builder.bitcast(builder.shl(builder.zext(halves, INTEGERS), INTEGERS([16] * LANES)), FLOATS)
+
+
+def emit_from_float16(builder: Any, halves: Any) -> Any:
+    """Widen finite numbers. A CPU with no instruction for that moves their bits, and then corrects the exponent."""
+    if IS_ARM or "f16c" in CHOSEN.features:
+        return builder.fpext(builder.bitcast(halves, ir.VectorType(ir.HalfType(), LANES)), FLOATS)
+    moved = builder.shl(builder.sext(halves, INTEGERS), INTEGERS([13] * LANES))
+    bits = builder.and_(moved, INTEGERS([~(0b111 << 28)] * LANES))  # without the copies of the sign
+    return builder.fmul(builder.bitcast(bits, FLOATS), FLOATS([2.0 ** (127 - 15)] * LANES))
 
 
 def emit_prefetch(builder: Any, pointer: Any, for_writing: bool = False) -> None:
@@ -193,6 +207,18 @@ def store_bfloat16(typer: Any, words: Any, at: Any, vector: Any) -> Any:
         builder.store(halves, builder.bitcast(target, HALVES.as_pointer()), align=4)
 
     return types.void(words, types.intp, VECTOR), generate
+
+
+def _widener(emit: Callable[[Any, Any], Any]) -> Any:
+    """An intrinsic that makes a float of one number's 16 bits."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.extract_element(emit(builder, emit_splat(builder, values[0])), ir.IntType(32)(0))
+
+    return intrinsic(lambda typer, bits: (types.float32(types.uint16), generate))
+
+
+from_bfloat16, from_float16 = _widener(emit_from_bfloat16), _widener(emit_from_float16)
 
 
 def _column_copier(element: Any) -> Any:

@@ -1,11 +1,11 @@
 """The distribution that a token is drawn from. Its arrays are padded to whole vectors."""
 
-import math
 from collections.abc import Mapping
 
 import numpy as np
 
 from letterpress.model.native.compiler import compiled, constant, entry, inlined
+from letterpress.model.native.portable import LN_2, log
 from letterpress.model.native.vectors import (
     LANES,
     exp2,
@@ -21,7 +21,7 @@ from letterpress.model.native.vectors import (
     where_less,
 )
 
-LOG2_E = math.log2(math.e)
+LOG2_E = 1 / LN_2
 LARGEST = float(np.finfo(np.float32).max)
 BY_COUNT, BY_WEIGHT = constant(False), constant(True)
 GROUP = 32  # logits that stand behind one maximum, in the search for top_k
@@ -52,7 +52,7 @@ def _log_softmax(logits: np.ndarray, vocabulary_size: int) -> None:
         best, total = _highest(line), 0.0
         for at in range(0, len(line), LANES):
             total += lane_sum(exp2((load(line, at) - best) * LOG2_E))
-        log_total = np.log(total)
+        log_total = log(total)
         for at in range(0, len(line), LANES):
             store(line, at, load(line, at) - best - log_total)
 

@@ -1,11 +1,11 @@
 """torch's random numbers on a CPU (MT19937), and the two ways to draw a token with them."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from letterpress.model.native.compiler import compiled, entry, inlined
+from letterpress.model.native.portable import log
 from letterpress.model.native.vectors import LANES, lane_sum, load
 from letterpress.model.sampling.rounding import rounded
 
@@ -99,7 +99,7 @@ def _may_beat(high_word: np.uint32, weight: np.float32, best: np.float32) -> Any
 def _exponential(high_word: np.uint32, low_word: np.uint32) -> np.float32:
     high = np.int64(_temper(high_word)) & ((1 << HIGH_BITS) - 1)
     uniform = (high << 32 | np.int64(_temper(low_word))) / (1 << 53)
-    return np.float32(-math.log1p(-uniform))
+    return np.float32(0 - log(1 - uniform))  # the difference is exact
 
 
 @compiled

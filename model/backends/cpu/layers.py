@@ -5,8 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from letterpress.model.backends.cpu.int8 import WORD_CHANNELS, ZERO, round_rows
-from letterpress.model.backends.cpu.products import ABSENT, FLOAT32, INT8, VECTOR_BYTES, Right, corner, multiply
+from letterpress.model.backends.cpu.dot_products import ZERO
+from letterpress.model.backends.cpu.int8 import WORD_CHANNELS, round_rows
+from letterpress.model.backends.cpu.products import (
+    ABSENT,
+    BFLOAT16,
+    FLOAT32,
+    INT8,
+    VECTOR_BYTES,
+    Right,
+    corner,
+    multiply,
+)
 from letterpress.model.backends.cpu.thread_group import Portion, column_slice
 from letterpress.model.backends.cpu.tiles import WIDEST_TILE
 from letterpress.model.backends.cpu.weights import GELU, GELU_TANH, LAYER_NORM, NO_NORM, RELU
@@ -18,6 +28,8 @@ from letterpress.model.native.vectors import (
     Vector,
     exp2,
     fma,
+    from_bfloat16,
+    from_float16,
     lane_sum,
     load,
     load_up_to,
@@ -30,7 +42,7 @@ from letterpress.model.native.vectors import (
 from letterpress.model.sampling.distribution import LOG2_E
 
 TANH_SCALE = -2 * math.sqrt(2 / math.pi) * LOG2_E
-FLOAT, BYTE = np.dtype(np.float32), np.dtype(np.uint8)
+FLOAT, HALF, BYTE = np.dtype(np.float32), np.dtype(np.uint16), np.dtype(np.uint8)
 FIRST_COLUMN = constant(0)
 
 Record = Any  # of one of the types in weights.py
@@ -53,19 +65,24 @@ def embed(
 def _add_token(table: Record, token: int, vector: np.ndarray, first: int, last: int) -> None:
     """Add a token's vector, which is one lane of a panel. Unsigned indices spare Numba's test for negative ones."""
     panel, lane = token // LANES * table.depth * LANES, token % LANES
-    if table.scales.length:
+    if table.kind == INT8:
         steps, factors = array_in(table.panels, BYTE), array_in(table.column_factors, FLOAT)
         scale, means = array_in(table.scales, FLOAT)[token], array_in(table.column_means, FLOAT)
         for column in range(first, last):
             word, channel = divmod(column, WORD_CHANNELS)
             step = steps[np.uint64(panel + (word * LANES + lane) * WORD_CHANNELS + channel)]
-            vector[np.uint64(column)] += (np.float32(step) - np.float32(ZERO)) * scale * factors[np.uint64(column)]
+            vector[np.uint64(column)] += np.float32(np.int8(step - ZERO)) * scale * factors[np.uint64(column)]
         for at in range(first, last if len(means) else first, LANES):
             store(vector, at, load(vector, at) + load(means, at))
-    else:
+    elif table.kind == FLOAT32:
         floats = array_in(table.panels, FLOAT)
         for column in range(first, last):
             vector[np.uint64(column)] += floats[np.uint64(panel + column * LANES + lane)]
+    else:
+        halves = array_in(table.panels, HALF)
+        for column in range(first, last):
+            bits = halves[np.uint64(panel + column * LANES + lane)]
+            vector[np.uint64(column)] += from_bfloat16(bits) if table.kind == BFLOAT16 else from_float16(bits)
 
 
 @compiled
@@ -135,16 +152,16 @@ def linear_columns(
     last: int,
 ) -> None:
     """Compute the output vectors `first` to `last` of a linear layer. An int8 layer uses `rounded` as scratch."""
-    left, kind, step_bytes = corner(inputs, portion.first, 0), FLOAT32, VECTOR_BYTES
-    if layer.scales.length:
+    left = corner(inputs, portion.first, 0)
+    if layer.kind == INT8:
         round_rows(inputs, portion.first, portion.last, array_in(layer.column_factors, FLOAT), rounded)
-        left, kind, step_bytes = corner(rounded, portion.first, 0), INT8, LANES * WORD_CHANNELS
+        left = corner(rounded, portion.first, 0)
     rows, panels = portion.last - portion.first, layer.panels.address + first * layer.panel_bytes
     right = Right(
-        kind=kind,
+        kind=layer.kind,
         address=panels,
         panel_bytes=layer.panel_bytes,
-        step_bytes=step_bytes,
+        step_bytes=layer.step_bytes,
         scales=layer.scales.address + first * VECTOR_BYTES,
         bias=layer.bias.address + first * VECTOR_BYTES,
         ahead=panels + WIDEST_TILE * layer.panel_bytes if rows >= layer.rows_to_prefetch else ABSENT,

@@ -1,12 +1,15 @@
 """A model's tensors become the kernel's weights, one tensor at a time, so that they are in memory once."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 
 from letterpress.model.backends.cpu import int8
+from letterpress.model.backends.cpu.products import BFLOAT16, FLOAT16, FLOAT32, INT8
 from letterpress.model.backends.cpu.weights import ACTIVATIONS, BLOCK, ENDS, NORMS, Heads, Weights
 from letterpress.model.config import Architecture, Precision, QkNorm
+from letterpress.model.native import portable
 from letterpress.model.native.addresses import span_of
 from letterpress.model.native.pages import Arena
 from letterpress.model.native.vectors import LANES, padded
@@ -46,10 +49,9 @@ class _WeightPacker:
         self, shape: Architecture, tensors: Mapping[str, np.ndarray], precision: Precision, arena: Arena
     ) -> None:
         self._shape, self._tensors, self._in_int8, self._arena = shape, tensors, precision == "int8", arena
-        # For a row or two the CPU fetches ahead well enough itself, but not int8's short panels from main memory.
-        self._rows_to_prefetch = 1 if self._in_int8 and shape.parameters > CACHED_BYTES else 3
+        self._parameters = shape.parameters
         # Attention's scale, for a softmax in base 2. It is folded into the last layer that a query passes.
-        self._score_scale = LOG2_E * shape.head_size**-0.5
+        self._score_scale = LOG2_E / math.sqrt(shape.head_size)
 
     def pack_ends(self, ends: np.void) -> None:
         shape = self._shape
@@ -97,10 +99,10 @@ class _WeightPacker:
         shape = self._shape
         if shape.positions != "rotary":
             return np.zeros((0, 0, 0), np.float32)
-        speeds = shape.rotary_base ** -(np.arange(0, shape.head_size, 2) / shape.head_size)
-        angles = np.outer(np.arange(shape.window), speeds.repeat(2))
+        speeds = [portable.power(shape.rotary_base, -at / shape.head_size) for at in range(0, shape.head_size, 2)]
+        cosines, sines = portable.cosines_and_sines(np.outer(np.arange(shape.window), speeds))
         signs = np.tile([-1, 1], len(speeds))
-        return self._keep(np.stack([np.cos(angles), signs * np.sin(angles)], axis=1))
+        return self._keep(np.stack([cosines.repeat(2, axis=1), signs * sines.repeat(2, axis=1)], axis=1))
 
     def first_tables(self) -> np.ndarray:
         """Tables that replace the first block's three projections, for a plain GPT with a small vocabulary.
@@ -120,10 +122,10 @@ class _WeightPacker:
             return np.zeros((0, 0, 0), np.float32)
         gain, shift = self._layer("blocks.0.attention_norm")
         vectors = np.concatenate([self._tensors[f"{name}_table.weight"] for name in ("position", "token")], dtype=float)
-        inputs = np.vstack([shift, (vectors - vectors.mean(1, keepdims=True)) * gain])
+        means = portable.product(vectors, np.ones((shape.width, 1))) / shape.width
+        inputs = np.vstack([shift, (vectors - means) * gain])
         projections = self._projections("blocks.0")
-        # einsum, because BLAS may sum in another order on another count of threads
-        tables = np.array([np.einsum("id,od->io", inputs, weight.astype(float)) for weight, _ in projections])
+        tables = np.array([portable.product(inputs, weight.T) for weight, _ in projections])
         tables[:, 0] += [bias for _, bias in projections]
         return self._keep(tables)
 
@@ -170,17 +172,23 @@ class _WeightPacker:
 
     def _linear(self, record: np.void, layer: Layer, is_head: bool = False) -> None:
         weight, bias = layer
-        panels = self._int8_panels(record, weight, is_head) if self._in_int8 else self._float32_panels(weight)
+        kind = INT8 if self._in_int8 else _narrowest_kind(weight)
+        panels = self._int8_panels(record, weight, is_head) if self._in_int8 else self._float_panels(weight, kind)
         vectors, words, _, channels = panels.shape
-        record["vectors"], record["depth"], record["panel_bytes"] = vectors, words * channels, panels[0].nbytes
-        record["rows_to_prefetch"] = self._rows_to_prefetch
+        record["kind"], record["vectors"], record["depth"] = kind, vectors, words * channels
+        record["panel_bytes"], record["step_bytes"] = panels[0].nbytes, panels[0, 0].nbytes
+        # For a row or two the CPU fetches ahead well enough itself, but not short panels from main memory.
+        is_cached = self._parameters * panels.itemsize <= CACHED_BYTES
+        record["rows_to_prefetch"] = 3 if kind == FLOAT32 or is_cached else 1
         record["panels"], record["bias"] = span_of(panels), span_of(self._keep(bias))
 
-    def _float32_panels(self, weight: np.ndarray) -> np.ndarray:
+    def _float_panels(self, weight: np.ndarray, kind: int) -> np.ndarray:
         outputs, depth = weight.shape
-        panels = self._arena.zeros(padded(outputs) // LANES, depth, LANES, 1)
+        stored_as = {FLOAT32: np.float32, FLOAT16: np.float16, BFLOAT16: np.uint16}[kind]
+        panels = self._arena.zeros(padded(outputs) // LANES, depth, LANES, 1, dtype=stored_as)
         for first in range(0, outputs, ROWS_AT_ONCE):
-            _to_panels(weight[first : first + ROWS_AT_ONCE], panels[first // LANES :])
+            rows = weight[first : first + ROWS_AT_ONCE]
+            _to_panels(rows.view(np.uint32) >> 16 if kind == BFLOAT16 else rows, panels[first // LANES :])
         return panels
 
     def _int8_panels(self, record: np.void, weight: np.ndarray, is_head: bool) -> np.ndarray:
@@ -204,6 +212,19 @@ class _WeightPacker:
         kept = self._arena.zeros(*array.shape[:-1], padded(array.shape[-1]))
         kept[..., : array.shape[-1]] = array
         return kept
+
+
+def _narrowest_kind(matrix: np.ndarray) -> int:
+    """The narrowest kind of float that holds the matrix exactly, so that a 16-bit checkpoint stays in 16 bits.
+
+    Its queries do not, where attention's scale has been folded into them.
+    """
+    parts = [matrix[first : first + ROWS_AT_ONCE] for first in range(0, len(matrix), ROWS_AT_ONCE)]
+    if not any(np.bitwise_or.reduce(part.view(np.uint32), axis=None) & 0xFFFF for part in parts):
+        return BFLOAT16
+    if all(np.array_equal(part.astype(np.float16), part) and np.isfinite(part).all() for part in parts):
+        return FLOAT16
+    return FLOAT32
 
 
 def _to_panels(rows: np.ndarray, panels: np.ndarray) -> None:

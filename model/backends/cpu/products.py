@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from letterpress.model.backends.cpu.int8 import WORD_CHANNELS
-from letterpress.model.backends.cpu.tiles import SUMS, TILE_ROWS, bfloat16_tile, float32_tile, int8_tile
+from letterpress.model.backends.cpu.tiles import SUMS, TILE_ROWS, bfloat16_tile, float16_tile, float32_tile, int8_tile
 from letterpress.model.native.compiler import Linked, constant, inlined
 from letterpress.model.native.vectors import LANES
 
@@ -17,7 +17,7 @@ VECTOR_BYTES = 4 * LANES
 WIDEST_FULL_TILE = SUMS // TILE_ROWS
 SET, ADD = constant(False), constant(True)
 ABSENT = constant(0)  # in place of an address
-FLOAT32, BFLOAT16, INT8 = map(constant, range(3))
+FLOAT32, BFLOAT16, FLOAT16, INT8 = map(constant, range(4))
 
 Corner = tuple[int, int]  # a matrix within an array: its address, and the bytes from one row to the next
 
@@ -25,7 +25,7 @@ Corner = tuple[int, int]  # a matrix within an array: its address, and the bytes
 class Right(NamedTuple):
     """The right side of a product, in panels of 16 outputs."""
 
-    kind: int  # FLOAT32, BFLOAT16 or INT8; with INT8, the left side comes from `int8.round_rows`
+    kind: int  # FLOAT32, BFLOAT16, FLOAT16 or INT8; with INT8, the left side comes from `int8.round_rows`
     address: int
     panel_bytes: int  # from one panel to the next
     step_bytes: int  # from one step of depth to the next
@@ -87,6 +87,8 @@ def tiled_product(
                 int8_tile(height, width, operands)
             elif kind == BFLOAT16:
                 bfloat16_tile(height, width, operands)
+            elif kind == FLOAT16:
+                float16_tile(height, width, operands)
             else:
                 float32_tile(height, width, operands)
             row, ahead = row + height, ahead + pace * steps

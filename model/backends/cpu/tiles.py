@@ -10,6 +10,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from letterpress.model.backends.cpu import int8
+from letterpress.model.backends.cpu.dot_products import emit_dot
 from letterpress.model.native.instruction_sets import CHOSEN
 from letterpress.model.native.pages import CACHE_LINE
 from letterpress.model.native.vectors import (
@@ -18,6 +19,7 @@ from letterpress.model.native.vectors import (
     INTEGERS,
     emit_fma,
     emit_from_bfloat16,
+    emit_from_float16,
     emit_prefetch,
     emit_splat,
 )
@@ -45,6 +47,9 @@ class _Tile:
     def in_bfloat16(self) -> None:
         self._in_floats(lambda step: [emit_from_bfloat16(self.builder, each) for each in self._columns(HALVES, step)])
 
+    def in_float16(self) -> None:
+        self._in_floats(lambda step: [emit_from_float16(self.builder, each) for each in self._columns(HALVES, step)])
+
     def _in_floats(self, columns: Callable[[Any], list[Any]]) -> None:
         """Emit one chain of multiply-adds for each output, which starts from its bias."""
         builder = self.builder
@@ -63,23 +68,22 @@ class _Tile:
         groups = builder.udiv(builder.add(self.depth, NUMBER(int8.GROUP - 1)), NUMBER(int8.GROUP))
         group_words = NUMBER(int8.GROUP // int8.WORD_CHANNELS)
 
-        def after_words(row: int, index: Any) -> Any:
-            return emit_splat(builder, self._read(rows[row], FLOAT, builder.add(words, index)))
+        def after_words(row: int, element: Any, index: Any) -> Any:
+            return emit_splat(builder, self._read(rows[row], element, builder.add(words, index)))
 
-        for row, vector in self.cells:
-            builder.store(after_words(row, groups), self.sums[row, vector])
         with _loop(builder, NUMBER(0), groups) as group:
             integers = self._variables(INTEGERS)
+            for row, vector in self.cells:
+                builder.store(after_words(row, WORD, builder.add(groups, group)), integers[row, vector])
             first = builder.mul(group, group_words)
             last = builder.add(first, group_words)
             last = builder.select(builder.icmp_signed("<", last, words), last, words)
             with _loop(builder, first, last) as step:
-                columns = [int8.emit_widen(builder, each) for each in self._columns(int8.WEIGHTS, step)]
-                self._accumulate(integers, columns, WORD, step, int8.emit_dot)
+                self._accumulate(integers, self._columns(INTEGERS, step), WORD, step, emit_dot)
                 self._prefetch(step)
             for row, vector in self.cells:
                 exact = builder.sitofp(builder.load(integers[row, vector]), FLOATS)
-                self._update(self.sums[row, vector], emit_fma, exact, after_words(row, group))
+                self._update(self.sums[row, vector], emit_fma, exact, after_words(row, FLOAT, group))
         for row, vector in self.cells:
             scale, bias = (self._read(address, FLOATS, NUMBER(vector)) for address in (self.scales, self.bias))
             builder.store(emit_fma(builder, builder.load(self.sums[row, vector]), scale, bias), self.sums[row, vector])
@@ -174,4 +178,5 @@ def _tile_of_any_size(emit: Callable[[_Tile], None]) -> Any:
 
 float32_tile = _tile_of_any_size(_Tile.in_float32)
 bfloat16_tile = _tile_of_any_size(_Tile.in_bfloat16)
+float16_tile = _tile_of_any_size(_Tile.in_float16)
 int8_tile = _tile_of_any_size(_Tile.in_int8)

@@ -19,11 +19,13 @@ NORMS: dict[QkNorm, int] = {"none": NO_NORM, "layer": LAYER_NORM, "rms": RMS_NOR
 NORM = np.dtype([("kind", "i8"), ("width", "i8"), ("epsilon", "f4"), ("gain", SPAN), ("shift", SPAN)], align=True)
 LINEAR = np.dtype(
     [
+        ("kind", "i8"),  # of its numbers; see products.py
         ("vectors", "i8"),  # of outputs
         ("depth", "i8"),  # inputs
         ("panel_bytes", "i8"),
+        ("step_bytes", "i8"),
         ("rows_to_prefetch", "i8"),  # from so many rows on, fetching the weights ahead pays
-        ("panels", SPAN),  # float32 [vectors, depth, 16], or uint8 [vectors, words, 16, channels of a word]
+        ("panels", SPAN),  # floats [vectors, depth, 16], or bytes [vectors, words, 16, channels of a word]
         ("bias", SPAN),
         ("scales", SPAN),  # these three are int8's; see int8.py
         ("column_factors", SPAN),
