@@ -16,7 +16,7 @@ from benchmarks.contenders.checkout import CheckoutAPI, environment_for
 from benchmarks.contenders.ctranslate import CTranslate2
 from benchmarks.contenders.in_torch import CompiledLoop, CompiledTransformers, PlainLoop, Transformers
 from benchmarks.contenders.letterpress import OverHTTP, PythonAPI
-from benchmarks.contenders.llama import LlamaServer, LlamaServerFrom8Bits
+from benchmarks.contenders.llama import LlamaServer, LlamaServerQ8
 from benchmarks.contenders.onnx import OnnxRuntime
 from benchmarks.load import settle
 from benchmarks.report import Comparison, progress
@@ -26,7 +26,7 @@ from letterpress.model.storage.model import Model
 
 SECONDS_A_ROUND = 1
 IN_TORCH = (PlainLoop, CompiledLoop, Transformers, CompiledTransformers)
-PEERS = {kind.name: kind for kind in (LlamaServer, LlamaServerFrom8Bits, CTranslate2, OnnxRuntime, *IN_TORCH)}
+PEERS = {kind.name: kind for kind in (LlamaServer, LlamaServerQ8, CTranslate2, OnnxRuntime, *IN_TORCH)}
 
 
 class Others(NamedTuple):

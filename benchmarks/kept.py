@@ -1,12 +1,13 @@
 """What one run keeps for the next: the peers' copies of each model, and the rates of their settings in short trials."""
 
+import functools
 import hashlib
 import json
 import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,10 +15,11 @@ import numpy as np
 import psutil
 from llvmlite import binding
 
-from benchmarks.workloads import Measurement, Workload
+from benchmarks.workloads import Measurement, Timer, Workload
 from letterpress.model.hardware import usable_cores
 
 MAX_OTHER_WORK = 0.1  # cores that other programs may keep busy during a trial that is kept
+TRIAL_SECONDS, TRIAL_TURNS = 0.25, 2  # for a peer in this process
 Setting = TypeVar("Setting")
 
 
@@ -46,13 +48,40 @@ class Trials:
         rates = kept.setdefault(str(workload._replace(name="")), {})
         if untried := [setting for setting in settings if str(setting) not in rates]:
             began, other_work = time.perf_counter(), _seconds_of_other_programs()
-            measured = np.mean([[trial(setting).rate for setting in untried] for _ in range(turns)], axis=0)
-            rates.update(zip(map(str, untried), measured, strict=True))
+            rates.update(zip(map(str, untried), _rates(untried, trial, turns), strict=True))
             if _seconds_of_other_programs() - other_work < MAX_OTHER_WORK * (time.perf_counter() - began):
                 self._file.write_text(json.dumps(kept, indent=1))
             else:
                 print(f"{workload.name}: other programs ran during a trial, so it is not kept", file=sys.stderr)
         return max(settings, key=lambda setting: rates[str(setting)])
+
+    def fastest_use_of_cores(
+        self, workload: Workload, settings: Sequence[Setting], trial: Callable[[Setting], Measurement], turns: int = 1
+    ) -> Setting:
+        """Whether one stream gains from more threads changes with where virtual cores lie, so that is never kept."""
+        if workload.samples > 1:
+            return self.fastest(workload, settings, trial, turns)
+        return settings[_rates(settings, trial, turns).argmax()]
+
+    def fastest_in_process(
+        self, workload: Workload, precisions: Iterable[str], set_up: Callable[[str, int, int], Timer]
+    ) -> Timer:
+        """`set_up` takes a precision, a count of workers that each get a part of the batch, and each one's threads."""
+        timer, cores = functools.cache(set_up), usable_cores()
+        apart, together = (min(cores, workload.samples), 1), (1, cores)
+
+        def trial(setting: tuple[str, int, int]) -> Measurement:
+            return timer(*setting)(TRIAL_SECONDS)
+
+        precision, *_ = self.fastest(workload, [(each, *apart) for each in precisions], trial, TRIAL_TURNS)
+        layouts = [(precision, *apart), (precision, *together)]
+        precision, workers, threads = self.fastest_use_of_cores(workload, layouts, trial, TRIAL_TURNS)
+        run = timer(precision, workers, threads)
+        return lambda seconds: run(seconds)._replace(setting=f"{precision}, {workers} x {threads} threads")
+
+
+def _rates(settings: Sequence[Setting], trial: Callable[[Setting], Measurement], turns: int) -> np.ndarray:
+    return np.mean([[trial(setting).rate for setting in settings] for _ in range(turns)], axis=0)
 
 
 def _seconds_of_other_programs() -> float:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import os
+import re
 import socket
 import subprocess
 import tempfile
@@ -23,6 +24,8 @@ LATENCIES_A_RUN = 4  # a run lasts at least so many times a request's latency
 LONGEST_RUN = 64
 GLANCE = 0.05  # seconds in which a process is seen to be idle: five ticks of its CPU time
 LONGEST_SETTLING = 10
+# A server has its default settings, but the instruction set and the compile cache are those of this process.
+NOT_INHERITED = re.compile("OPENBLAS|LETTERPRESS_(?!INSTRUCTION_SET|CACHE_DIR)")
 
 
 class Running(NamedTuple):
@@ -48,7 +51,7 @@ def server(command: list[str], ready_route: str, environment: dict[str, str] | N
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("OPENBLAS", "LETTERPRESS"))}
+    inherited = {name: value for name, value in os.environ.items() if not NOT_INHERITED.match(name)}
     environment = inherited | (environment or {})
     with tempfile.TemporaryFile() as log, httpx.Client(timeout=120) as client:
         began = time.perf_counter()

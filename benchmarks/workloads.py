@@ -101,7 +101,7 @@ SUITES = {
             GPT2_BATCH._replace(name="SmolLM2-135M, 16 streams", model=SMOLLM2),
             Workload("SmolLM2-135M, a prompt of 512", SMOLLM2, 512, new=1, options=GPT2.options, counts_prompt=True),
         ],
-        peers=("llama-server", "llama-server, 8 bits or more", "CTranslate2", "ONNX Runtime"),
+        peers=("llama-server", "llama-server, 8 bits", "CTranslate2", "ONNX Runtime"),
         python_api=True,
     ),
     "loads": Suite(

@@ -45,13 +45,12 @@ class CTranslate2:
         """The threads work inside one batch, or each on a batch of its own. It has no cache between calls."""
         if workload.typed:
             return None
-        window, cores = self._model.architecture.window, usable_cores()
+        window = self._model.architecture.window
         length, new = workload.prompt, max(workload.new, 1)
         if length + new > window:
             length, new = window, 1
         texts = itertools.cycle([[*map(str, tokens)] for tokens in prompts(self._model, length)])
 
-        @functools.cache
         def set_up(precision: str, workers: int, threads: int) -> Timer:
             generator = self._generator(precision, workers, threads)
 
@@ -68,11 +67,9 @@ class CTranslate2:
                 return sum(len(result.sequences_ids[0]) for result in results)
 
             call(min(new, 2))
-            return lambda seconds: repeat(call, seconds)._replace(setting=f"{precision}, {workers} x {threads} threads")
+            return functools.partial(repeat, call)
 
-        layouts = ((1, cores), (min(cores, workload.samples), 1))
-        settings = [(precision, *layout) for precision in PRECISIONS for layout in layouts]
-        return set_up(*self._trials.fastest(workload, settings, lambda setting: set_up(*setting)(0.25), turns=3))
+        return self._trials.fastest_in_process(workload, PRECISIONS, set_up)
 
     def _generator(self, precision: str, workers: int, threads: int):
         return self._library.Generator(

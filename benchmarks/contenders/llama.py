@@ -8,6 +8,7 @@ import shutil
 import subprocess
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from llvmlite import binding
@@ -34,7 +35,13 @@ NAMES = {
     "head": "output",
 }
 PRECISIONS = ("F32", "F16", "Q8_0", "Q4_0")
-FLAGS = ("--flash-attn off", "--kv-unified", "--threads 1")  # each is kept if it gains
+FLAGS = ("--flash-attn off", "--kv-unified")  # each is kept if it gains
+
+
+class Setting(NamedTuple):
+    precision: str
+    threads: int = usable_cores()
+    flags: str = ""
 
 
 class LlamaServer:
@@ -44,6 +51,7 @@ class LlamaServer:
         "in a clone of github.com/ggml-org/llama.cpp, cmake -B build && cmake --build build -j --target llama-server, "
         "and put build/bin on the PATH"
     )
+    precisions: tuple[str, ...] = PRECISIONS
     rounded = ("Q8_0", "Q4_0")
 
     def __init__(self, model: Model, folder: Path, device: str = "cpu") -> None:
@@ -60,13 +68,13 @@ class LlamaServer:
     def probabilities(self, tokens: list[int]) -> dict[int, float] | None:
         if self._model.architecture.activation == "relu":
             return None  # it has no ReLU, and is timed on the same weights with GELU
-        with self._serving("F32", "", slots=1, context=64) as running:
+        with self._serving(Setting("F32"), slots=1, context=64) as running:
             reply = running.post("/completion", {"prompt": tokens, "n_predict": 1, "n_probs": 20})
         return {each["id"]: math.exp(each["logprob"]) for each in reply["completion_probabilities"][0]["top_logprobs"]}
 
     def losses(self, precision: str, pieces: list[list[int]]) -> list[float]:
         """The loss of each token after a piece's first. A bias forces it, and the reply has its chance without that."""
-        with self._serving(precision, "", slots=1, context=len(pieces[0])) as running:
+        with self._serving(Setting(precision), slots=1, context=len(pieces[0])) as running:
 
             def loss(before: list[int], token: int) -> float:
                 forced = {"logit_bias": [[token, 1000]], "temperature": 0, "samplers": ["top_k"], "top_k": 1}
@@ -80,30 +88,28 @@ class LlamaServer:
         context = max(len(body["prompt"]) + body["n_predict"] for body in bodies) + 1
 
         @contextlib.contextmanager
-        def warmed_up(precision: str, flags: str) -> Iterator[Running]:
-            with self._serving(precision, flags, workload.samples, context) as running:
+        def warmed_up(setting: Setting) -> Iterator[Running]:
+            with self._serving(setting, workload.samples, context) as running:
                 running.post("/completion", {"prompt": bodies[0]["prompt"], "n_predict": 1})
                 yield running
 
-        def trial(setting: tuple[str, str]) -> Measurement:
-            with warmed_up(*setting) as running:
+        def trial(setting: Setting) -> Measurement:
+            with warmed_up(setting) as running:
                 return wrk(running, "/completion", bodies, workload.connections, 1, pattern, extend=False)
 
-        def fastest(precisions: tuple[str, ...]) -> str:
-            return self._trials.fastest(workload, [(precision, "") for precision in precisions], trial)[0]
-
-        precision, flags = self._choose_precision(fastest), ""
-        if not precision:
-            return None
-        for flag in FLAGS:
-            with_it = precision, f"{flags} {flag}".strip()
-            _, flags = self._trials.fastest(workload, [(precision, flags), with_it], trial)
-        running = cleanup.enter_context(warmed_up(precision, flags))
+        best = self._choose(workload, trial)
+        running = cleanup.enter_context(warmed_up(best))
         run = over_http(running, "/completion", bodies, workload.connections, pattern)
-        return lambda seconds: run(seconds)._replace(setting=f"{precision} {flags}".strip())
+        return lambda seconds: run(seconds)._replace(setting=f"{best.precision}, {best.threads} threads {best.flags}")
 
-    def _choose_precision(self, fastest: Callable[[tuple[str, ...]], str]) -> str | None:
-        return fastest(PRECISIONS)
+    def _choose(self, workload: Workload, trial: Callable[[Setting], Measurement]) -> Setting:
+        """The precision is chosen first, then each flag, then the threads. One stream is steadiest on one thread."""
+        trials, cores = self._trials, usable_cores()
+        threads = 1 if workload.samples == 1 else cores
+        best = trials.fastest(workload, [Setting(precision, threads) for precision in self.precisions], trial)
+        for flag in FLAGS:
+            best = trials.fastest(workload, [best, best._replace(flags=f"{best.flags} {flag}".strip())], trial)
+        return trials.fastest_use_of_cores(workload, [best._replace(threads=count) for count in (1, cores)], trial)
 
     def _bodies(self, workload: Workload) -> list[dict]:
         """It stops at the window's edge, so past it each token is a request. Only typing asks for probabilities."""
@@ -121,19 +127,22 @@ class LlamaServer:
             fields |= {"top_k": options["top_k"], "samplers": ["top_k", "temperature"]}
         return [{"prompt": tokens} | fields for tokens in prompts(self._model, length)]
 
-    def _serving(self, precision: str, flags: str, slots: int, context: int):
+    def _serving(self, setting: Setting, slots: int, context: int):
         """Each slot keeps its last prompt. --cache-ram 0 spares it saving prompts that never come again."""
-        options = f"-t {usable_cores()} -np {slots} -c {slots * context} --cache-ram 0 --log-disable {flags}".split()
+        precision, threads, flags = setting
+        options = f"-t {threads} -np {slots} -c {slots * context} --cache-ram 0 --log-disable {flags}".split()
         return server(["llama-server", "-m", str(self._folder / f"{precision}.gguf"), *options], "/health")
 
 
-class LlamaServerFrom8Bits(LlamaServer):
-    """Q4_0 costs a small model much of its quality. So where it is the fastest, the next precision is timed too."""
+class LlamaServerQ8(LlamaServer):
+    """Q4_0 costs a small model much of its quality. So on one stream of a published model, Q8_0 is timed too."""
 
-    name = "llama-server, 8 bits or more"
+    name = "llama-server, 8 bits"
+    precisions = ("Q8_0",)
 
-    def _choose_precision(self, fastest: Callable[[tuple[str, ...]], str]) -> str | None:
-        return fastest(PRECISIONS[:-1]) if fastest(PRECISIONS) == "Q4_0" else None
+    def timer(self, workload: Workload, cleanup: contextlib.ExitStack) -> Timer | None:
+        is_wanted = workload.samples == 1 and not self._model.tokenizer.letters
+        return super().timer(workload, cleanup) if is_wanted else None
 
 
 def _build() -> str:

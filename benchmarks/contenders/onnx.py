@@ -103,15 +103,9 @@ class OnnxRuntime:
                 return sum(pool.map(lambda batch: write(session, batch, new), batches))
 
             call(min(new, 2))
-            return lambda seconds: repeat(call, seconds)._replace(setting=f"{precision}, {workers} x {threads} threads")
+            return functools.partial(repeat, call)
 
-        def fastest(settings: list[tuple[str, int, int]]) -> tuple[str, int, int]:
-            timers = functools.cache(set_up)
-            return self._trials.fastest(workload, settings, lambda setting: timers(*setting)(0.25), turns=2)
-
-        layouts = ((1, cores), (min(cores, workload.samples), 1))
-        precision, *_ = fastest([(precision, *layouts[0]) for precision in PRECISIONS])
-        return set_up(*fastest([(precision, *layout) for layout in layouts]))
+        return self._trials.fastest_in_process(workload, PRECISIONS, set_up)
 
     def _session(self, precision: str, threads: int):
         """Left to itself, it would take only half of the cores."""
