@@ -37,7 +37,7 @@ def _text_of(path: Path, lines: bool, column: str | None, report: Report) -> str
         text = "\n".join(spreadsheets.cells_of(path, text, column, report))
     elif suffix in spreadsheets.SUFFIXES or (may_be_anything and spreadsheets.looks_like_a_table(text)):
         advice = spreadsheets.column_advice(text)
-        raise LetterpressError(f"{path} is a table. {advice}, or learn whole lines with --column '*'")
+        raise LetterpressError(f"{path} is a table. {advice}, or take whole lines with --column '*'")
     else:
         text = _without_gutenbergs_terms(path, text, report)
 

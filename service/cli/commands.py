@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from letterpress.model.version import VERSION
-from letterpress.service.cli import generate, importing, prepare, serve, training
+from letterpress.service.cli import generate, importing, prepare, score, serve, training
 
 app = typer.Typer(
     help="Serve, train and import small GPTs.",
@@ -32,6 +32,7 @@ def _options(
 app.command()(serve.serve)
 app.command()(prepare.prepare)
 app.command()(generate.generate)
+app.command()(score.score)
 app.command()(training.train)
 app.command("import")(importing.import_checkpoint)
 app.command("eval")(training.evaluate)

@@ -1,12 +1,16 @@
 """A command's flags, made from the fields of a pydantic class. They are all text here; the class checks them."""
 
 import inspect
+import json
 from collections.abc import Callable, Collection, Iterator
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import typer
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
+
+from letterpress.model.errors import LetterpressError
+from letterpress.service.validation import validate
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -23,6 +27,18 @@ def with_flags(kind: type[BaseModel], once: Collection[str] = ()) -> Callable[[C
         return command
 
     return add
+
+
+def fields_of_flags(kind: type[BaseModel], flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags that were given, checked, as JSON's values."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    for name in given:
+        if takes_json(kind.model_fields[name]):
+            try:
+                given[name] = json.loads(given[name])
+            except ValueError as error:
+                raise LetterpressError(f"--{name.replace('_', '-')} is not JSON: {error}") from None
+    return validate(kind, given, from_text=True).model_dump(mode="json", exclude_unset=True, by_alias=True)
 
 
 def takes_json(field: FieldInfo) -> bool:

@@ -9,7 +9,7 @@ import contextlib
 import functools
 import types
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Generator, Iterable
+from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -97,10 +97,11 @@ class BlockingCaller(Caller):
             except StopIteration as finished:
                 return finished.value
 
-    async def gather(self, use_cases: Iterable[Awaitable[Outcome]]) -> list[Outcome]:
-        """Each goes on until it waits for the engine, so that they share its steps."""
-        unstarted, outcomes = enumerate(use_cases), {}
+    def run_each(self, use_cases: Iterable[Awaitable[Outcome]]) -> Iterator[Outcome]:
+        """Yield their outcomes in order. Each goes on until it waits for the engine, so that they share its steps."""
+        unstarted, yielded = enumerate(use_cases), 0
         running: dict[int, Generator[Any, Any, Outcome]] = {}
+        outcomes: dict[int, Outcome] = {}
 
         def resume(index: int) -> None:
             try:
@@ -116,9 +117,12 @@ class BlockingCaller(Caller):
                 while len(running) < MAX_AT_ONCE and (entry := next(unstarted, None)):
                     running[entry[0]] = entry[1].__await__()
                     resume(entry[0])
+                while yielded in outcomes:
+                    yield outcomes.pop(yielded)
+                    yielded += 1
                 if not running:
-                    return [outcomes[index] for index in range(len(outcomes))]
-                await self.wait()
+                    return
+                self._sleep()
         finally:
             for steps in running.values():
                 steps.close()

@@ -67,7 +67,21 @@ class BlockingMethod(_Method[Keywords, Result]):
         fields, caller = fields_of(texts, fields, self._text_field), BlockingCaller()
         if not isinstance(given := fields.get(self._text_field), list):
             return caller.run(self._run(caller, fields))
-        return caller.run(caller.gather(self._run_element(caller, fields, index) for index in range(len(given))))
+        return list(caller.run_each(self._run_element(caller, fields, index) for index in range(len(given))))
+
+    def each(
+        self, texts: list[str], /, *args: Keywords.args, **fields: Keywords.kwargs
+    ) -> Iterator[Result | InvalidRequest]:
+        """Yield each text's result in order, or the error that refuses it. The texts are batched as a list's are."""
+        others, caller = fields_of(args, fields, self._text_field), BlockingCaller()
+
+        async def run_or_refuse(text: str) -> Result | InvalidRequest:
+            try:
+                return await self._run(caller, others | {self._text_field: text})
+            except InvalidRequest as error:
+                return error
+
+        return caller.run_each(map(run_or_refuse, texts))
 
 
 class AsyncMethod(_Method[Keywords, Result]):

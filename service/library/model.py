@@ -53,6 +53,7 @@ class LanguageModel:
         model = session.model()
         self.name, self.fingerprint, self.architecture = model.name, model.fingerprint, model.architecture
         self.parameters, self.window = model.parameters, model.backend.window
+        self.reads_lines = model.tokenizer.reads_lines  # whether each sample is a line, such as a name
         self.backend = model.backend.name  # "kernel", "torch", or "module" for the model's own code
         self.backend_reason = model.backend_reason  # why it runs on its own code; else None
         self.generate = BlockingMethod(session, GenerateParameters, generate)

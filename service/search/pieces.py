@@ -22,7 +22,8 @@ class Pieces:
         self.starts = self.ends - self.lengths
         self.is_text = self.lengths > 0
         self.is_text[[*tokenizer.ends, *tokenizer.special]] = False
-        self.parts_texts = np.isin(np.arange(len(pieces)), [*tokenizer.ends, *{tokenizer.start} - {None}])
+        self.is_boundary = np.zeros(len(pieces), bool)  # between two texts
+        self.is_boundary[[token for token in (tokenizer.start, *tokenizer.ends) if token is not None]] = True
         self._in_order = np.array(sorted(np.flatnonzero(self.is_text).tolist(), key=pieces.__getitem__), np.int64)
 
     def reaching_past(self, typed: bytes) -> np.ndarray:

@@ -19,7 +19,7 @@ class TokenRoles:
 
         ends, self.closes, self.goes_on = roles = np.zeros((3, len(pieces.of_token)), bool)
         roles[:, pieces.is_text] = self.past(np.flatnonzero(pieces.is_text), 0)
-        ends |= ~pieces.is_text if span.ends_at_any_special_token else pieces.parts_texts
+        ends |= ~pieces.is_text if span.ends_at_any_special_token else pieces.is_boundary
         self.ending, self.any_closes = np.flatnonzero(ends), bool(self.closes.any())
 
     def past(self, tokens: np.ndarray, skipped: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
