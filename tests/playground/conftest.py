@@ -8,6 +8,9 @@ from tests.playground.models import emoji_model, names_model
 from tests.playground.proxy import proxy_for
 from tests.playground.user import QUIET, User
 
+# The seeds that the page draws are 1, 2, 3 and so on, so that no test depends on chance.
+COUNTED_SEEDS = "{ let seed = 0; crypto.getRandomValues = (numbers) => numbers.fill(++seed); }"
+
 
 @pytest.fixture(scope="module")
 def browser():
@@ -20,6 +23,7 @@ def browser():
 def page(browser):
     """A test also fails on any script error, and on any request to another host."""
     context, errors, hosts = browser.new_context(), [], set()
+    context.add_init_script(COUNTED_SEEDS)
     context.on("weberror", lambda each: errors.append(each.error))
     context.on("request", lambda request: hosts.add(request.url.split("/")[2].split(":")[0]))
     yield context.new_page()

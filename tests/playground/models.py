@@ -22,9 +22,13 @@ def names_model(folder):
 
 
 def emoji_model(folder):
-    """Bytes, a few words and a joiner, so an emoji takes four tokens. Its window is more than /inspect takes."""
+    """Bytes, a few words and a joiner. Its window is more than /inspect takes.
+
+    An emoji takes several tokens, and as in GPT-2 the first of them also holds the space before it.
+    """
     library = tokenizers.ByteLevelBPETokenizer()
-    library.train_from_iterator(["a sword and a shield", "\u200d"] * 9, 300, special_tokens=["<|end|>"])
+    texts = ["a sword and a shield", "\u200d"] * 9 + [" 🙏", " 🚀", " 👩"]
+    library.train_from_iterator(texts, 300, special_tokens=["<|end|>"])
     tokenizer = SubwordTokenizer(json.loads(library.to_str()), ends=[0])
     favoured = {" sword": 9, " shield": 9, "\u200d": 9, "<|end|>": 7}
     return _write(folder, tokenizer, favoured, {"window": 512, "blocks": 2, "heads": 16, "width": 32})

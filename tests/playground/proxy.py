@@ -9,6 +9,11 @@ import httpx
 
 PREFIX = "/behind/a/prefix"
 PASSED_ON = ("content-type", "content-security-policy", "retry-after")
+FAILURES = {  # the content type and the body of a 500
+    "our 500": ("application/json", b'{"error": {"message": "a step of the model failed"}}'),
+    "a host's 500": ("text/plain", b"Internal Server Error"),
+    "a proxy's 500": ("text/html", b"<h1>Sorry</h1>"),
+}
 
 
 class Proxy(ThreadingHTTPServer):
@@ -19,7 +24,7 @@ class Proxy(ThreadingHTTPServer):
         self.mend()
 
     def fail(self, fault, routes=None):
-        """`fault` is "down", "hung" or "bad gateway"; for a stream also "stalled" or "cut", after HEAD tokens."""
+        """`fault` is "down", "hung", "bad gateway" or in FAILURES. A stream can be "stalled" or "cut" at HEAD."""
         self._mended = threading.Event()
         self.fault, self.routes = fault, routes
 
@@ -54,6 +59,8 @@ class Handler(BaseHTTPRequestHandler):
         with contextlib.suppress(ConnectionError, httpx.TransportError, RuntimeError):  # one side has left
             if fault == "bad gateway":
                 self.send_error(502)
+            elif fault in FAILURES:
+                self.send_failure(*FAILURES[fault])
             else:
                 self.relay(
                     proxy.upstream.request(self.command, route, content=body, headers=dict(self.headers)), fault, body
@@ -80,6 +87,12 @@ class Handler(BaseHTTPRequestHandler):
                 text.removeprefix(head), json.loads(last.removeprefix("data: "))["usage"]["completion_tokens"]
             )
             self.wfile.write(f"{last}\n\n{done}\n\n".encode())
+
+    def send_failure(self, content_type, body):
+        self.send_response(500)
+        self.send_header("content-type", content_type)
+        self.end_headers()
+        self.wfile.write(body)
 
     def send_text(self, text, tokens):
         self.wfile.write(f"data: {json.dumps({'text': text, 'completion_tokens': tokens})}\n\n".encode())

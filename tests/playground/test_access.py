@@ -46,7 +46,7 @@ def test_every_control_has_a_name(user, client, names):
         user.write()
         for name in ("Temperature", "Top-k", own, "Position in the attention map"):
             expect(user.page.get_by_role("slider", name=name, exact=True)).to_be_visible()
-        for role in ("button", "slider", "textbox", "combobox", "checkbox", "link"):
+        for role in ("button", "slider", "textbox", "combobox", "checkbox", "radio", "link"):
             expect(user.page.get_by_role(role, name="", exact=True)).to_have_count(0)
     expect(user.page.get_by_label("Top-k")).to_have_attribute("aria-valuetext", "all")
 
@@ -65,3 +65,12 @@ def test_a_phone_has_large_buttons_and_keeps_the_text_in_sight(user, client):
     expect(tail).to_contain_text("my good lord")
     expect(tail).to_be_in_viewport(ratio=0.9)
     assert 0 < tail.locator("span").evaluate("text => text.getBoundingClientRect().right") < 360
+
+
+def test_a_small_phone_shows_the_note_on_unknown_letters_beside_the_prompt(user, client):
+    user.page.set_viewport_size({"width": 320, "height": 340})  # what its keyboard leaves
+    user.open(client.url, "Act 1")
+    note = user.page.locator("#changes")
+    expect(note).to_contain_text("does not know: 1")
+    expect(note).to_be_in_viewport(ratio=1)
+    assert user.page.evaluate("document.documentElement.scrollWidth") <= 320

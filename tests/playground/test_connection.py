@@ -35,6 +35,44 @@ def test_a_missing_key_and_a_wrong_one(user, odd_folder):
         expect(user.page.locator("#command")).to_contain_text("$LETTERPRESS_API_KEY")
 
 
+def test_a_key_outlives_a_reload_and_use_it(user, odd_folder):
+    with serving(odd_folder, api_key="right") as client:
+        user.page.goto(client.url)
+        user.page.locator("#key").fill("right")
+        user.press("Use it")
+        user.settle()
+        user.page.reload()
+        user.settle()
+        user.press("API key")
+        with user.page.expect_response("**/v1/models") as check:
+            user.press("Use it")
+        assert check.value.ok
+        expect(user.page.locator("#key-form")).to_be_hidden()
+        assert user.write()
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [("our 500", " A step of the model failed."), ("a host's 500", " Internal Server Error."), ("a proxy's 500", "")],
+)
+def test_a_500_shows_its_message_and_the_panels_recover(user, proxy, fault, message):
+    message = f"The service failed (error 500).{message}"
+    user.open(proxy.url)
+    proxy.fail(fault, ["/generate", "/next-letter", "/score", "/inspect"])
+    user.fill("my good lo")
+    for note in ("#letters-note", "#words-note", "#changes", "#attention-note"):
+        expect(user.page.locator(note)).to_have_text(message)
+    user.press("Write")
+    expect(user.alert).to_have_text(message)
+    proxy.mend()
+    expect(user.words.first).to_contain_text("lord")
+    expect(user.letters.first).to_contain_text("r")
+    expect(user.gaze).to_have_count(10)
+    expect(user.text.locator("[title]")).to_have_count(9)
+    user.write()
+    expect(user.alert).to_be_hidden()
+
+
 def test_a_full_service_answers_429(user):
     with serving(max_queue=1, threads=1) as client:
         user.open(client.url)

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.playground.user import LENGTH, User
+from tests.playground.user import LENGTH
 
 pytestmark = pytest.mark.browser
 
@@ -18,7 +18,7 @@ def test_replay_leaves_text_that_was_kept_and_typed(user, client):
     user.settle()
     expect(user.prompt).to_have_value(written + " and I")
 
-    user.page.locator("#runs button").click()
+    user.runs.click()
     assert user.write("Replay") == written
     user.press("Undo", click_count=2)
     expect(user.prompt).to_have_value(written + " and I")
@@ -30,7 +30,7 @@ def test_a_key_in_the_prompt_puts_the_written_text_aside(user, client):
     user.prompt.press("x")
     user.sees("ROMEO:x")
     expect(user.status).to_contain_text("Undo brings it back")
-    expect(user.page.locator("#runs button")).to_contain_text(f"seed {seed}")
+    expect(user.runs).to_contain_text(f"seed {seed}")
     user.prompt.press("Control+z")
     user.sees(written)
     assert user.seed() == seed
@@ -58,16 +58,16 @@ def test_a_late_stop_and_a_double_click_start_nothing(user, client):
     user.page.on("request", lambda request: request.url.endswith("/generate") and requests.append(request))
     user.open(client.url)
     user.set("Length", 10)
-    user.button("Write").hover()
-    user.page.mouse.down()
-    user.page.mouse.up()
+    user.click_at(user.button("Write"), 0)
     expect(user.status).to_contain_text("10 letters in")
     written = user.shown()
-    user.page.mouse.down(click_count=2)  # the run was over before the double click's second half
-    user.page.mouse.up(click_count=2)
+    user.click_at(user.button("Write"), 0.15, count=2)  # the run was over before the double click's second half
     user.press("Stop", force=True)
     user.settle()
     assert (user.shown(), len(requests)) == (written, 1)
+
+    with user.page.expect_response("**/generate"):
+        user.click_at(user.button("Write"), 0.55, count=3)  # at this pace, a click is meant
 
 
 def test_a_failed_request_leaves_the_text(user, proxy):
@@ -112,19 +112,6 @@ def test_a_reload_keeps_the_text_its_history_and_the_settings(user, proxy):
     user.sees(written)
 
 
-def test_each_tab_reloads_its_own_text(user, client):
-    user.open(client.url, "the first tab")
-    user.page.reload()
-    other = User(user.page.context.new_page())
-    other.open(client.url)
-    other.sees("the first tab")
-    other.fill("the second tab")
-    other.page.reload()
-    user.page.reload()
-    user.sees("the first tab")
-    other.sees("the second tab")
-
-
 def test_a_browser_that_stores_nothing_is_told_so(user, client):
     user.page.add_init_script("Storage.prototype.setItem = Storage.prototype.getItem = () => { throw new Error(); }")
     user.open(client.url)
@@ -132,12 +119,13 @@ def test_a_browser_that_stores_nothing_is_told_so(user, client):
     assert len(user.write()) == len("ROMEO:") + LENGTH
 
 
-def test_forgetting_takes_earlier_text_out_of_storage(user, client):
-    user.open(client.url, "a secret")
-    user.write()
-    user.fill("nothing")
-    user.page.on("dialog", lambda dialog: dialog.accept())
-    user.press("Forget")
-    user.page.reload()
-    user.sees("nothing")
-    assert "secret" not in user.page.evaluate("JSON.stringify([localStorage, sessionStorage])")
+def test_undo_in_another_field_leaves_the_text(user, client):
+    user.open(client.url)
+    user.prompt.press_sequentially(" my lord")
+    written, seed = user.write(), user.page.get_by_label("Seed")
+    seed.press_sequentially("12")
+    for _ in range(4):
+        user.page.keyboard.press("Control+z")
+    expect(seed).to_have_value("")
+    expect(seed).to_be_focused()
+    user.sees(written)

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.browser
 def samples(user):
     return [
         text.removesuffix("(empty)").removesuffix("…")
-        for text in user.page.locator("#samples button").all_text_contents()
+        for text in user.page.locator("#samples label").all_text_contents()
     ]
 
 
@@ -28,13 +28,13 @@ def test_a_names_model_writes_a_list(user, names):
     first = samples(user)
     assert first == ["an" + sample["text"] for sample in user.run_curl()["samples"]]
     assert len(first) == 20 and len(set(first)) > 1
-    user.page.locator("#samples button").nth(3).click()
+    user.page.locator("#samples label").nth(3).click()
     user.sees(f"emma\n{first[3]}")
 
     user.set("Samples", 5)
     user.write()
     assert len(samples(user)) == 5
-    user.page.locator("#runs button").click()
+    user.runs.click()
     assert samples(user) == first
 
 
@@ -52,6 +52,33 @@ def test_a_list_follows_a_pattern_and_holds_only_new_names(user, names):
     user.press("Write")
     expect(user.alert).to_contain_text("Pattern")
     assert samples(user) == written
+
+
+def test_a_lists_settings_are_restored(user, names):
+    user.open(names.url)
+    user.set("Samples", 6)
+    user.page.get_by_label("Pattern").fill("[aemn]{1,2}")
+    user.page.get_by_label("Only new ones").check()
+    user.write()
+    first = samples(user)
+    user.set("Samples", 3)
+    user.page.get_by_label("Pattern").fill("")
+    user.page.get_by_label("Only new ones").uncheck()
+    user.press("Use these settings")
+    user.write()
+    assert samples(user) == first
+
+
+def test_a_model_of_lines_offers_whole_lines(user, names, client):
+    user.open(names.url, "emma\nA")
+    likely = [each["line"] for each in names.ask("/complete-line", prompt="a", count=6)["lines"]]
+    assert [chip.get_attribute("aria-label").rpartition(", ")[0] for chip in user.lines.all()] == likely
+    expect(user.page.locator("#likely-words")).to_be_hidden()  # a name is one word
+    user.lines.last.click()
+    expect(user.prompt).to_have_value(f"emma\n{likely[-1]}")
+
+    user.open(client.url)
+    expect(user.page.locator("#likely-lines")).to_be_hidden()
 
 
 def test_samples_that_run_on_under_a_pattern_are_explained(user, names):
@@ -73,9 +100,11 @@ def test_every_token_of_an_emoji_is_visible(user, subwords):
     assert all(span.bounding_box()["width"] > 4 for span in user.gaze.all())
 
     last_part = scored["tokens"].index("🙏")
-    user.gaze.nth(last_part - 1).click()
-    expect(user.page.locator("#summary")).to_contain_text(f"Position {last_part}, part of “🙏”")
-    bits = -sum(scored["logprobs"][last_part - 3 : last_part + 1]) / math.log(2)
+    names = ["a space with part of “🙏”", "part of “🙏”", "the end of “🙏”"]
+    for position, name in enumerate(names, last_part - 2):
+        user.gaze.nth(position).click()
+        expect(user.page.locator("#summary")).to_contain_text(f"Position {position + 1}, {name}, looks")
+    bits = -sum(scored["logprobs"][last_part - 2 : last_part + 1]) / math.log(2)
     expect(user.text.get_by_text("🙏", exact=True)).to_have_attribute("title", f"{bits:.1f} bits")
     user.sees(text)
 
@@ -83,6 +112,16 @@ def test_every_token_of_an_emoji_is_visible(user, subwords):
     assert {"U+200D", "␣", "end"} <= set(labels)
     user.letters.filter(has_text="U+200D").click()
     user.sees(text + "\u200d")
+
+
+def test_a_model_that_ends_the_text_says_so(user, subwords):
+    user.open(subwords.url, "a 🙏")
+    replies = subwords.generate(prompt="a 🙏", heal=True, seed=0, n=128, max_tokens=20)["samples"]
+    for is_empty, reason in ((True, "the text is over, and wrote nothing"), (False, "ended the text here")):
+        ended = (each for each in replies if each["finish_reason"] == "stop" and is_empty == (not each["text"]))
+        user.set("Seed", next(ended)["seed"])
+        user.write()
+        expect(user.status).to_contain_text(reason)
 
 
 def test_a_subword_model_goes_on_from_a_chosen_word(user, subwords):
@@ -130,6 +169,19 @@ def test_the_picker_changes_the_model_and_spares_typed_text(user, client):
         expect(user.status).to_contain_text("by story")
         user.sees(written)
         assert user.run_curl()["model"] == "story"
+
+
+def test_what_was_written_after_an_opening_outlives_a_change_of_model(user):
+    with serving([SHAKESPEARE, STORY]) as both:
+        user.open(both.url)
+        written, picker = user.write(), user.page.get_by_label("Model", exact=True)
+        picker.select_option("story")
+        expect(user.status).to_contain_text("by shakespeare")
+        user.sees(written)
+        user.press("Use these settings")
+        expect(picker).to_have_value("shakespeare")
+        user.sees(written)
+        assert user.write() == written
 
 
 def test_markup_stays_text(user, tmp_path):

@@ -37,9 +37,51 @@ def test_spaces_come_before_words(user, client):
 
 def test_a_double_click_writes_a_word_once(user, client):
     user.open(client.url, "my good lo")
-    user.words.first.dblclick(delay=150)
+    user.click_at(user.words.first, 0)
+    user.settle()
+    user.click_at(user.words.first, 0.15, count=2)
     user.settle()
     expect(user.prompt).to_have_value("my good lord")
+
+
+@pytest.mark.parametrize("is_slow", [False, True])
+def test_each_click_on_a_bar_writes_a_letter(user, proxy, client, is_slow):
+    user.open(proxy.url, "my good lo")
+    if is_slow:
+        proxy.fail("hung", ["/next-letter"])
+    for count in range(1, 6):
+        user.click_at(user.letters.first, 0.4 * count, count)
+    proxy.mend()
+    user.sees("my good lo" + client.generate(prompt="my good lo", temperature=0, max_tokens=5)["text"])
+
+
+@pytest.mark.parametrize(("typed", "joint"), [("Act 1", "Act 1 "), ("Act 1 ", "Act 1 "), ("my lord1", "my lord1 ")])
+def test_a_word_after_a_skipped_letter_stands_apart(user, client, typed, joint):
+    user.open(client.url, typed)
+    word = word_of(user.words.first)
+    user.words.first.click()
+    expect(user.prompt).to_have_value(joint + word)
+
+
+def test_a_word_is_shown_as_it_was_typed(user, client):
+    user.open(client.url, "my good ló")
+    assert word_of(user.words.first) == "lórd"
+    user.words.first.click()
+    expect(user.prompt).to_have_value("my good lórd")
+
+
+def test_colour_follows_the_text_while_it_is_written(user, proxy):
+    user.open(proxy.url)
+    half = user.write_half(proxy)
+    expect(user.text.locator("[title$=bits]")).to_have_count(len(half) - 1)
+    expect(user.status).to_have_text("Writing…")
+
+
+def test_the_vector_lengths_are_the_services_and_are_explained(user, client):
+    user.open(client.url)
+    lengths = [stage[-1] for stage in client.ask("/inspect", prompt="ROMEO:")["vector_lengths"]]
+    expect(user.page.locator("#lengths span")).to_have_text([f"{length:.1f}" for length in lengths])
+    expect(user.page.locator("#lengths + p")).to_contain_text("Each block adds to it")
 
 
 def test_stale_buttons_do_nothing(user, proxy):

@@ -53,8 +53,7 @@ def test_a_stopped_run_of_subwords_replays_as_far_as_it_came(user, subwords):
 
 
 def test_a_slider_leaves_the_text_its_place_and_its_curl(user, client):
-    user.open(client.url, "O\n" * 20)  # tall enough to scroll, whatever is written after it
-    user.set("Seed", 1)
+    user.open(client.url, "O\n" * 30)  # the box grows with the panel beside it, and this is taller than either
     written, status = user.write(), user.status.text_content()
     user.text.evaluate("view => view.scrollTop = 40")
     for name, value in {"Temperature": 1.5, "Top-k": 3, "Length": 20}.items():
@@ -63,7 +62,7 @@ def test_a_slider_leaves_the_text_its_place_and_its_curl(user, client):
     expect(user.letters).to_have_count(3)
     assert user.text.evaluate("view => view.scrollTop") == 40
     assert (user.shown(), user.status.text_content()) == (written, status)
-    assert "O\n" * 20 + user.run_curl()["text"] == written
+    assert "O\n" * 30 + user.run_curl()["text"] == written
 
 
 def test_a_slider_leaves_a_run_going(user, proxy, client):
@@ -74,6 +73,21 @@ def test_a_slider_leaves_a_run_going(user, proxy, client):
     proxy.mend()
     expect(user.status).to_contain_text(f"{LENGTH} letters in")
     user.sees("ROMEO:" + client.generate(prompt="ROMEO:", max_tokens=LENGTH, seed=user.seed())["text"])
+
+
+def test_an_earlier_run_shows_its_settings_and_restores_them(user, client):
+    user.open(client.url)
+    for name, value in {"Temperature": 1.3, "Top-k": 7, "Length": 40}.items():
+        user.set(name, value)
+    first = user.write()
+    for name, value in {"Temperature": 0.4, "Top-k": 0, "Length": 20}.items():
+        user.set(name, value)
+    user.write()
+    expect(user.runs).to_contain_text("temperature 1.3, top-k 7, length 40")
+    user.runs.click()
+    expect(user.page.locator("#used")).to_contain_text("temperature 1.3, top-k 7, length 40")
+    user.press("Use these settings")
+    assert user.write() == first
 
 
 def test_a_typed_seed_is_used_or_refused(user, client):

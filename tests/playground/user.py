@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import time
 
 from playwright.sync_api import expect
 
@@ -17,6 +18,8 @@ class User:
         self.page, self.alert = page, page.get_by_role("alert")
         self.prompt, self.text, self.status = map(page.locator, ("#prompt", "#text", "#status"))
         self.letters, self.words, self.gaze = map(page.locator, ("#letters button", "#words button", "#gaze span"))
+        self.runs, self.lines = map(page.locator, ("#runs button", "#lines button"))
+        self._first_click = None
 
     def open(self, url, prompt=None):
         self.page.goto(url)
@@ -25,6 +28,15 @@ class User:
             self.set("Length", LENGTH)
         if prompt is not None:
             self.fill(prompt)
+
+    def new_tab(self, url, prompt=None):
+        other = User(self.page.context.new_page())
+        other.open(url, prompt)
+        return other
+
+    def leave(self):
+        """As when the tab closes, but it returns only once the page has had its last word."""
+        self.page.goto("about:blank")
 
     def settle(self):
         """Wait until every panel shows the text."""
@@ -40,6 +52,18 @@ class User:
 
     def press(self, name, **options):
         self.button(name).click(**options)
+
+    def click_at(self, target, seconds, count=1):
+        """The page takes the click to come `seconds` after the first, however slow the machine is."""
+        self._first_click = self._first_click or time.time()
+        box, session = target.bounding_box(), self.page.context.new_cdp_session(self.page)
+        click = {"x": box["x"] + 20, "y": box["y"] + 10, "button": "left", "clickCount": count}
+        for kind in ("mousePressed", "mouseReleased"):
+            session.send("Input.dispatchMouseEvent", click | {"type": kind, "timestamp": self._first_click + seconds})
+
+    def forget(self):
+        self.page.once("dialog", lambda dialog: dialog.accept())
+        self.press("Forget")
 
     def set(self, name, value):
         self.page.get_by_label(name, exact=True).fill(str(value))

@@ -3,12 +3,13 @@
 import { authorization, hasKey } from "./key.js";
 
 const PATIENCE = 60_000; // ms, for a reply that is not a stream
+const LONGEST_MESSAGE = 300; // letters
 
 class ServiceError extends Error {
   constructor(message, status = null) {
     super(message);
     this.status = status; // null if there was no whole reply
-    this.mayPass = status === null || status === 429 || status > 500;
+    this.mayPass = status === null || status === 408 || status === 429 || status >= 500;
   }
 }
 
@@ -49,8 +50,13 @@ async function call(route, options, signal, patience = PATIENCE) {
 async function send(route, options) {
   const reply = await fetch(route, { ...options, headers: authorization(), cache: "no-store" }).catch(noAnswer);
   if (reply.ok) return reply;
-  const content = await reply.json().catch(() => null); // a proxy's errors are HTML
-  throw new ServiceError(explain(reply.status, content?.error?.message), reply.status);
+  throw new ServiceError(explain(reply.status, await messageOf(reply).catch(() => "")), reply.status);
+}
+
+// The service's errors are JSON. Those of a server around it are plain text, and a proxy's are HTML with no message.
+async function messageOf(reply) {
+  const isPlain = reply.headers.get("content-type")?.startsWith("text/plain");
+  return isPlain ? (await reply.text()).trim().slice(0, LONGEST_MESSAGE) : (await reply.json()).error.message;
 }
 
 function noAnswer() {
@@ -61,7 +67,9 @@ function explain(status, message) {
   if (status === 401) return hasKey() ? "That key was refused." : "This service needs an API key.";
   if (status === 413) return "The text is too long for the service.";
   if (status === 429) return "The service is too busy just now.";
-  return message ? sentence(message) : `The service cannot be reached (error ${status}).`;
+  if (status === 500) return `The service failed (error 500). ${message ? sentence(message) : ""}`.trim();
+  if (message) return sentence(message);
+  return `${status > 500 ? "The service cannot be reached" : "The request was refused"} (error ${status}).`;
 }
 
 const sentence = (message) => message[0].toUpperCase() + message.slice(1) + (/[.?]$/.test(message) ? "" : ".");

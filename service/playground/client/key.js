@@ -5,6 +5,7 @@ try {
   key = sessionStorage.getItem("key") ?? "";
 } catch {}
 
+export const currentKey = () => key;
 export const hasKey = () => key !== "";
 
 export function useKey(typed) {

@@ -3,11 +3,13 @@
 import { lastLetters } from "../text/letters.js";
 import { post } from "./api.js";
 
+const LINES_SHOWN = 6;
 const MOST_SCORED = 6000; // letters at the text's end
 const WARM_UP = 64; // tokens after a cut, which have too little before them for a fair score
 
 export const about = (model) => ({ model: model.name, unknown: "skip" });
 export const seesLetters = (model) => model.unit !== "word";
+export const hasWords = (model) => !model.reads_lines || model.vocabulary.includes(" "); // or a line is one word
 export const showsAttention = (model) => model.limits.max_inspect_tokens > 0; // a model's own code does not
 
 // Past the window, each token costs a whole window unless the window moves in strides.
@@ -16,6 +18,11 @@ export const inStrides = (model) => ({ ...about(model), stride: model.limits.max
 export async function nextLetters(signal, model, text, temperature = 1, topK = 0) {
   if (!seesLetters(model)) return [];
   return (await post("next-letter", { ...about(model), prompt: text, temperature, top_k: topK }, signal)).candidates;
+}
+
+export async function likelyLines(signal, model, text) {
+  if (!model.reads_lines) return null;
+  return post("complete-line", { ...inStrides(model), prompt: text, count: LINES_SHOWN }, signal);
 }
 
 // `start` is where in `text` the tokens begin.

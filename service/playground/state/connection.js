@@ -15,6 +15,8 @@ let stopper = new AbortController();
 let timer;
 let wanted = null; // the name that the user chose
 
+export const isOpening = (prompt) => ["", ...OPENINGS.values()].includes(prompt);
+
 export function keepConnected() {
   document.addEventListener("visibilitychange", checkConnection);
   chooseModel(state.modelName);
@@ -52,12 +54,13 @@ function connected(modelNames, model) {
   });
 }
 
-// A prompt that the user typed stays.
+// What the user typed stays, and so does what a model wrote.
 function offerOpening(model) {
   const { prompt, runId } = step();
   const opening = OPENINGS.get(model.name) ?? "";
-  if (state.steps.length === 1 && !prompt && !runId) update({ steps: [{ ...step(), prompt: opening }] });
-  else if (prompt === (OPENINGS.get(state.modelName) ?? "") && (prompt !== opening || runId)) edit(opening);
+  if (runId || prompt === opening) return;
+  if (state.steps.length === 1 && !prompt) update({ steps: [{ ...step(), prompt: opening }] });
+  else if (prompt === (OPENINGS.get(state.modelName) ?? "")) edit(opening);
 }
 
 const unlessEqual = (fresh, known) => (JSON.stringify(fresh) === JSON.stringify(known) ? known : fresh);

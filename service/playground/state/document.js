@@ -34,6 +34,11 @@ export function edit(prompt, run = null) {
 // What was written becomes part of the prompt.
 export const append = (text) => edit(wholeText() + text);
 
+export function replaceLastLine(line) {
+  const text = wholeText();
+  edit(text.slice(0, text.lastIndexOf("\n") + 1) + line);
+}
+
 export const chooseSample = (sample) => amend({ sample });
 
 let typing = null;

@@ -29,6 +29,11 @@ export function newRequest() {
   };
 }
 
+// The settings from which `newRequest` makes this request.
+export function settingsOf({ temperature, top_k: topK, seed, max_tokens: length, n, pattern = "", novel = false }) {
+  return { temperature, topK, seed: String(seed), ...(n ? { count: n, pattern, novel } : { length }) };
+}
+
 // A text that ended early is asked for as far as it came.
 export function requestAgain({ request, samples, status }) {
   return status === "done" || request.n ? request : { ...request, max_tokens: samples[0].tokens };

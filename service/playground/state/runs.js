@@ -1,9 +1,10 @@
 // Writing. A run keeps its own request, samples and status: "writing", "done", "stopped" or "failed".
 
 import { stream } from "../client/api.js";
-import { checkConnection } from "./connection.js";
+import { archiveRun, newId } from "./archive.js";
+import { checkConnection, chooseModel } from "./connection.js";
 import { edit, shownRun, step } from "./document.js";
-import { isSeed, newRequest, requestAgain } from "./requests.js";
+import { isSeed, newRequest, requestAgain, settingsOf } from "./requests.js";
 import { state, update, watch } from "./store.js";
 
 let stopper = new AbortController();
@@ -22,12 +23,19 @@ export function replay() {
   if (canReplay()) perform({ ...requestAgain(shownRun()), model: state.model.name });
 }
 
+// Afterwards Write gives the shown run's text again.
+export function useSettings() {
+  const { request } = shownRun();
+  update({ settings: { ...state.settings, ...settingsOf(request) }, problem: "" });
+  if (state.modelNames.includes(request.model)) chooseModel(request.model);
+}
+
 async function perform(request) {
   const { signal } = (stopper = new AbortController());
   const { fingerprint } = state.model;
   const began = performance.now();
   const samples = Array.from({ length: request.n ?? 1 }, () => ({ text: "" }));
-  let run = { id: Date.now(), request, fingerprint, samples, status: "writing" };
+  let run = { id: newId(), request, fingerprint, samples, status: "writing" };
   update({ writing: run.id, problem: "" });
   try {
     for await (const events of stream("generate", request, signal)) {
@@ -39,6 +47,7 @@ async function perform(request) {
     if (state.runs[run.id]) record({ ...run, status: signal.aborted ? "stopped" : "failed" });
     if (!signal.aborted) report(error);
   } finally {
+    if (state.runs[run.id]) archiveRun(state.runs[run.id]);
     update({ writing: null });
   }
 }

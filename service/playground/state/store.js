@@ -6,9 +6,10 @@ export const state = {
   // What survives a reload.
   steps: [{ prompt: "", runId: null, sample: 0 }], // the document's history, oldest first
   at: 0, // the step that is shown
-  runs: {}, // by id
+  runs: {}, // those of the steps, by id
   settings: { temperature: 0.8, topK: 0, length: 300, seed: "", count: 20, pattern: "", novel: false },
   modelName: null,
+  archive: {}, // what all tabs share: see archive.js
 
   // The service.
   connection: "connecting", // or "ready", "locked" or "away"
@@ -19,12 +20,14 @@ export const state = {
   // What is going on.
   writing: null, // a run's id
   problem: "", // why the last thing that the user asked for failed
-  isSaved: true,
+  isSaved: true, // for a reload
+  isShared: true, // for other tabs, and the next visit
   gaze: { block: 0, head: 0, held: null, hovered: null },
 
   // What the model makes of the text: see readings.js.
   letters: WAITING,
   words: WAITING,
+  lines: WAITING,
   surprise: WAITING,
   attention: WAITING,
 };

@@ -4,7 +4,7 @@
 // `readAs`, what the model read in its place.
 export function marksOf({ model, text, start, tokens, logprobs, changes }) {
   const parts = splitAtChanges(text.slice(start), changes, model.unit);
-  const spans = tokenSpans(parts.map(({ typed, readAs }) => readAs ?? typed).join(""), tokens, logprobs);
+  const spans = tokenSpans(parts.map(({ typed, readAs }) => readAs ?? typed).join(""), tokens, logprobs, model.unit);
   const marks = [];
   let [inTyped, inRead, next] = [start, 0, 0];
   for (const { typed, readAs } of parts) {
@@ -43,7 +43,8 @@ function wholeWord(word) {
 }
 
 // Spans that cover `read`. A token that holds only part of a character gives its bits to the one that completes it.
-function tokenSpans(read, tokens, logprobs) {
+// What looks like a lone space before such a character may hold most of it, so the two share a span.
+function tokenSpans(read, tokens, logprobs, unit) {
   const spans = [];
   let [end, bits] = [0, null];
   tokens.forEach((token, index) => {
@@ -51,6 +52,7 @@ function tokenSpans(read, tokens, logprobs) {
     const length = lengthAt(read, end, token);
     if (!length) return;
     end += length;
+    if (unit === "subword" && token === " " && read.codePointAt(end) > 0x7f) return;
     spans.push({ end, bits });
     bits = null;
   });

@@ -4,7 +4,7 @@ import { showsAttention } from "../client/questions.js";
 import { state, update, watch } from "../state/store.js";
 import { quoted, visible } from "../text/letters.js";
 import { drawMap } from "./attention-map.js";
-import { byId, counted, element, percent, setText, showProgress } from "./elements.js";
+import { byId, counted, element, percent, setText, showProgress, unitOf } from "./elements.js";
 
 const STRONGEST = 3; // positions that are named
 const KEY_STEPS = { ArrowUp: -1, ArrowLeft: -1, ArrowDown: 1, ArrowRight: 1, Home: -Infinity, End: Infinity };
@@ -12,6 +12,7 @@ const KEY_STEPS = { ArrowUp: -1, ArrowLeft: -1, ArrowDown: 1, ArrowRight: 1, Hom
 const map = byId("map");
 const look = (changes) => update({ gaze: { ...state.gaze, ...changes } });
 const tokens = () => state.attention.reply?.tokens ?? [];
+const isUnfinished = (position) => state.attention.reply.unfinished.includes(position);
 const within = (position) => Math.max(0, Math.min(position, tokens().length - 1));
 const chosen = () => within(state.gaze.held ?? state.gaze.hovered ?? Infinity);
 
@@ -47,8 +48,8 @@ function showExtent(reading) {
 }
 
 function extent({ tokens, isOnlyStart, prompt_changes: changes }) {
-  const count = counted(tokens.length, "token");
-  if (isOnlyStart) return `These are the text’s first ${count}. The service inspects no more at once.`;
+  const count = counted(tokens.length, unitOf(state.model));
+  if (isOnlyStart) return `These are the text’s first ${count}. The map has no room for more.`;
   return changes.outside_window ? `The model sees only the text’s last ${count}.` : "";
 }
 
@@ -71,17 +72,22 @@ function showGaze(shares, query) {
   const spans = tokens().map((token, key) => {
     const className = key === query ? "chosen" : key > query ? "later" : "";
     const properties = { className, amount: shares[key] / most, title: `${nameOf(key)}: ${percent(shares[key])}` };
-    const label = token ? token.split(" ").map(visible).join(" ") : "◌";
+    const label = token.split(" ").map(visible).join(" ") + (isUnfinished(key) || !token ? "◌" : "");
     return element("span", { ...properties, onclick: () => look({ held: key }) }, label);
   });
   byId("gaze").replaceChildren(...spans);
 }
 
-// A character that takes several tokens is the text of the last of them.
+// A character that takes several tokens is in the text of the last of them. The first may begin with other letters.
 function nameOf(position) {
-  if (tokens()[position]) return quoted(tokens()[position]);
-  const completing = tokens().slice(position).find(Boolean);
-  return completing ? `part of ${quoted([...completing][0])}` : "part of a character";
+  const letters = [...tokens()[position]];
+  const [next] = tokens().slice(position + 1).join("");
+  const parts = [
+    isUnfinished(position - 1) && letters.length && `the end of ${quoted(letters.shift())}`,
+    letters.length && quoted(letters.join("")),
+    isUnfinished(position) && `part of ${next ? quoted(next) : "a character"}`,
+  ];
+  return parts.filter(Boolean).join(" with ") || "a token that has no text";
 }
 
 function summary(shares, query) {
@@ -93,6 +99,9 @@ function summary(shares, query) {
 
 function showGrowth(lengths) {
   const longest = Math.max(...lengths);
-  const bars = lengths.map((length) => element("span", { amount: length / longest }, length.toFixed(1)));
+  const bars = lengths.map((length, block) => {
+    const bar = element("span", { amount: length / longest }, length.toFixed(1));
+    return element("div", {}, bar, block || "start");
+  });
   byId("lengths").replaceChildren(...bars);
 }

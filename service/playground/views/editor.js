@@ -16,7 +16,7 @@ export function showEditor() {
   watch(() => [canRedo()], (can) => enable(byId("redo"), can));
 
   editor.oninput = () => type(editor.value);
-  editor.onbeforeinput = takeOverUndo;
+  document.onbeforeinput = takeOverUndo;
   byId("undo").onclick = undo;
   byId("redo").onclick = redo;
   document.onkeydown = shortcut;
@@ -35,12 +35,14 @@ function showPlaceholder(readsLines) {
   editor.placeholder = readsLines ? "Type how each sample begins, or nothing" : "Type the start of a text";
 }
 
-// From a menu or a phone's gesture. The browser's own history knows nothing of what the model wrote.
+// From a menu or a phone's gesture. The browser's own history knows nothing of what the model wrote. It also spans
+// all fields, so that Undo in one of them would go on to change another.
 function takeOverUndo(event) {
   const action = { historyUndo: undo, historyRedo: redo }[event.inputType];
   if (!action) return;
-  event.preventDefault();
-  action();
+  const field = document.activeElement;
+  if (field === editor || field !== event.target) event.preventDefault();
+  if (field === editor) action();
 }
 
 function shortcut(event) {

@@ -1,5 +1,9 @@
 // Building the page. Text only ever enters it as text nodes, never as markup.
 
+import { watch } from "../state/store.js";
+
+const DOUBLE_CLICK = 300; // ms, within which a second click is no new wish
+
 export const byId = (id) => document.getElementById(id);
 
 // `amount`, from 0 to 1, is the style sheet's cue for a bar's length or a colour's depth.
@@ -21,16 +25,28 @@ export function enable(button, isEnabled) {
   button.ariaDisabled = !isEnabled;
 }
 
-// A double click counts once: by its second half the button may mean something else.
+let lastPress = -Infinity;
+
+// A double click counts once: by its second half the button may mean something else. The browser's own count of
+// clicks is not enough, since it also takes a steady two clicks a second for one long double click.
 export function onPress(button, action) {
-  button.onclick = (event) => {
-    if (button.ariaDisabled !== "true" && event.detail < 2) action();
+  button.onclick = ({ detail, timeStamp }) => {
+    if (button.ariaDisabled === "true" || (detail > 1 && timeStamp - lastPress < DOUBLE_CLICK)) return;
+    lastPress = timeStamp;
+    action();
   };
 }
 
-// One button for each item. They are kept and refilled, so that bars glide and the keyboard's focus stays.
-export function fillButtons(parent, items, fill) {
-  while (parent.children.length < items.length) parent.append(element("button"));
+export function button(id, action, isPossible) {
+  onPress(byId(id), action);
+  watch(() => [isPossible()], (can) => enable(byId(id), can));
+}
+
+export const fillButtons = (parent, items, fill) => fillChildren(parent, items, () => element("button"), fill);
+
+// One child for each item. They are kept and refilled, so that bars glide and the keyboard's focus stays.
+export function fillChildren(parent, items, make, fill) {
+  while (parent.children.length < items.length) parent.append(make());
   while (parent.children.length > items.length) parent.lastChild.remove();
   items.forEach((item, index) => fill(parent.children[index], item, index));
 }
@@ -42,4 +58,5 @@ export function showProgress(panel, note, { status, message }, remark = "") {
 }
 
 export const percent = (share) => (share < 0.001 ? "<0.1%" : `${(share * 100).toFixed(1)}%`);
+export const unitOf = (model) => (model.unit === "subword" ? "token" : model.unit);
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;

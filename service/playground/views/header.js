@@ -1,9 +1,9 @@
 // The model, the API key, and the notice that says what is wrong.
 
-import { useKey } from "../client/key.js";
+import { currentKey, useKey } from "../client/key.js";
 import { checkConnection, chooseModel } from "../state/connection.js";
 import { state, update, watch } from "../state/store.js";
-import { byId, counted, setText } from "./elements.js";
+import { byId, counted, setText, unitOf } from "./elements.js";
 
 export function showHeader() {
   watch(() => [state.model, state.modelNames], showModel);
@@ -15,6 +15,7 @@ export function showHeader() {
     showKeyForm(byId("key-form").hidden);
     byId("key").focus();
   };
+  byId("key").value ||= currentKey(); // or, after a reload, "Use it" would erase it
   byId("key-form").onsubmit = submitKey;
 }
 
@@ -25,8 +26,8 @@ function showModel(model, names) {
   picker.replaceChildren(...names.map((name) => new Option(name, name, false, name === model.name)));
   const facts = [
     ...(model.parameters ? [counted(model.parameters, "parameter")] : []), // a function may show none
-    `a window of ${counted(model.window, model.unit)}`,
-    `${model.backend} on ${model.device}`,
+    `sees ${counted(model.window, unitOf(model))} at a time`,
+    `runs on the ${model.device === "cpu" ? "CPU" : "GPU"}`,
   ];
   setText(byId("about"), (picker.hidden ? [model.name, ...facts] : facts).join(" · "));
   byId("about").title = model.backend_reason ? `Its own code runs it, because ${model.backend_reason}.` : "";
@@ -35,8 +36,13 @@ function showModel(model, names) {
 
 function notice() {
   if (state.connection === "away") return `${state.connectionMessage} The page goes on by itself when it is back.`;
-  const unsaved = state.isSaved ? "" : "The browser will not store this text, so a reload would lose it.";
-  return state.connectionMessage || state.problem || unsaved;
+  return state.connectionMessage || state.problem || storageNotice();
+}
+
+function storageNotice() {
+  if (!state.isSaved) return "The browser will not store this text, so a reload would lose it.";
+  if (state.isShared) return "";
+  return "The browser’s storage is full, so new work lasts only until this tab closes. Forget makes room.";
 }
 
 // It never takes the focus by itself: the user may be typing.

@@ -2,10 +2,10 @@
 
 import { ceilings, isSeed } from "../state/requests.js";
 import { state, update, watch } from "../state/store.js";
-import { byId } from "./elements.js";
+import { byId, counted, unitOf } from "./elements.js";
 
 const SLIDERS = { temperature: "temperature", topK: "top-k", length: "length", count: "count" };
-const ZERO_MEANS = { temperature: "greedy", topK: "all" };
+const ZERO_MEANS = { temperature: "0", topK: "all" };
 
 export function showSettings() {
   watch(() => [state.settings, state.model], show);
@@ -28,7 +28,8 @@ function show(settings, model) {
     if (name in highest) slider.max = highest[name];
     slider.value = value;
     slider.style.setProperty("--amount", (value - slider.min) / (slider.max - slider.min));
-    slider.ariaValueText = byId(`${id}-value`).textContent = value || ZERO_MEANS[name];
+    const amount = name === "length" && model ? counted(value, unitOf(model)) : value;
+    slider.ariaValueText = byId(`${id}-value`).textContent = value ? amount : ZERO_MEANS[name];
   }
   for (const name of ["seed", "pattern"]) {
     if (byId(name).value !== settings[name]) byId(name).value = settings[name];
