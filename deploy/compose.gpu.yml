@@ -4,7 +4,8 @@ services:
   letterpress:
     build:
       args:
-        TORCH_INDEX: https://pypi.org/simple # whose Linux builds of torch bring CUDA
+        TORCH_INDEX: https://pypi.org/simple # whose Linux builds of torch bring CUDA and Triton
+        APT_PACKAGES: gcc libc6-dev # Triton compiles its launchers when the service starts
     image: letterpress:local-cuda
     environment:
       LETTERPRESS_DEVICE: cuda

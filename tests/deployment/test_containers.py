@@ -7,6 +7,7 @@ import shutil
 import signal
 import stat
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -76,7 +77,7 @@ def test_compose_needs_no_env_file_and_takes_a_key_from_the_shell():
 
 def test_with_composes_settings_all_of_the_models_folder_is_served_and_reloaded(tmp_path):
     service = compose_services(folder=tmp_path, LETTERPRESS_MODEL="models")["letterpress"]
-    home = re.findall("WORKDIR (.+)", (ROOT / "Dockerfile").read_text())[-1]
+    home = re.findall("WORKDIR (.+)", (ROOT / "Dockerfile").read_text().partition(" AS service")[2])[0]
     mounts = {volume["target"]: volume["source"] for volume in service["volumes"]}
     models = Path(mounts[f"{home}/models"])
     random_model(models / "names")
@@ -123,3 +124,26 @@ def test_a_folder_that_the_service_may_not_read_is_refused_with_a_remedy_that_wo
 def test_the_kubernetes_manifests_fit_the_schema():
     command = [Path(COMMAND).with_name("kubernetes-validate"), "--strict", DEPLOY / "kubernetes/letterpress.yaml"]
     assert subprocess.check_output(command, text=True, stderr=subprocess.STDOUT).count("passed for resource") == 4
+
+
+def pick_models(names):
+    command = [sys.executable, DEPLOY / "pick_models.py", "picked"]
+    return subprocess.run(command, env=os.environ | {"LETTERPRESS_MODEL": names}, capture_output=True, text=True)
+
+
+def test_a_python_file_is_baked_in_with_its_folder():
+    for name in ("models/mine/model.py", "models/mine/weights.pt", "models/other/notes.txt"):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).touch()
+    assert pick_models("./models/mine/model.py,story,owner/name").returncode == 0
+    assert sorted(path.name for path in Path("picked").rglob("*.*")) == ["model.py", "weights.pt"]
+
+
+@pytest.mark.parametrize(
+    ("name", "remedy"),
+    [("runs/typo", "write hf:runs/typo"), *((name, "such as models/") for name in ("mine.py", ".", "../up", "/usr"))],
+)
+def test_what_cannot_be_baked_in_is_refused_with_a_remedy(name, remedy):
+    Path("runs").mkdir()
+    Path("mine.py").touch()
+    assert remedy in pick_models(name).stderr

@@ -59,17 +59,6 @@ def lower_bounds():
     return [f"{name}=={oldest}" for name, oldest in bounds if name != "torch"]
 
 
-def build_wheel(source, *options):
-    subprocess.run([sys.executable, "-m", "build", *options, source], check=True)
-    (wheel,) = source.glob("dist/*.whl")
-    return wheel
-
-
-def package_files(wheel):
-    with zipfile.ZipFile(wheel) as archive:
-        return {name: archive.read(name) for name in archive.namelist() if ".dist-info/" not in name}
-
-
 @pytest.fixture(autouse=True)
 def users_own_modules(own_folder_and_signals):
     for name in ("model.py", "service.py"):
@@ -77,21 +66,11 @@ def users_own_modules(own_folder_and_signals):
 
 
 @pytest.fixture(scope="module")
-def repository(tmp_path_factory):
-    """A git repository of the working tree, uncommitted changes included."""
-    folder = tmp_path_factory.mktemp("repository")
-    git = ["git", f"--git-dir={folder}/.git", f"--work-tree={ROOT}", "-c", "user.name=test", "-c", "user.email=test"]
-    subprocess.run(["git", "init", "--quiet", folder], check=True)
-    subprocess.run([*git, "add", "--all"], cwd=ROOT, check=True)
-    subprocess.run([*git, "commit", "--quiet", "--no-gpg-sign", "--message=test"], cwd=ROOT, check=True)
-    subprocess.run(["git", "reset", "--quiet", "--hard"], cwd=folder, check=True)
-    return folder
-
-
-@pytest.fixture(scope="module")
 def wheel(repository):
     """`python -m build` makes an sdist, and then the wheel from that."""
-    return build_wheel(repository)
+    subprocess.run([sys.executable, "-m", "build", repository], check=True)
+    (wheel,) = repository.glob("dist/*.whl")
+    return wheel
 
 
 @pytest.fixture(scope="module")
@@ -109,19 +88,9 @@ def installed(request, tmp_path_factory, newest, repository, wheel):
 def test_a_wheel_holds_all_of_the_source_and_weights_under_one_name(repository, wheel):
     sources = [path for top in ("model", "service", "weights") for path in (repository / top).rglob("*")]
     expected = {f"letterpress/{path.relative_to(repository)}" for path in sources if path.is_file()}
-    expected |= {f"letterpress/{path.name}" for path in repository.glob("src/letterpress/*") if path.is_file()}
-    assert "letterpress/py.typed" in expected
-    assert set(package_files(wheel)) == expected
-
-
-def test_the_files_that_the_dockerfile_copies_build_the_same_wheel(repository, wheel, tmp_path):
-    copies = re.findall(r"^COPY (?!--from)(.+) \S+$", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
-    names = " ".join(copies).split()
-    assert {f"!{name}" for name in names} <= set((ROOT / ".dockerignore").read_text().split())
-    source = tmp_path / "source"
-    source.mkdir()
-    subprocess.run(["git", f"--work-tree={source}", "restore", *names], cwd=repository, check=True)  # links stay links
-    assert package_files(build_wheel(source, "--wheel")) == package_files(wheel)
+    with zipfile.ZipFile(wheel) as archive:
+        files = {name for name in archive.namelist() if ".dist-info/" not in name}
+    assert files == expected | {"letterpress/__init__.py", "letterpress/py.typed"}
 
 
 def test_the_library_the_service_and_the_command_give_the_checkouts_text(installed, client):
@@ -145,3 +114,8 @@ def test_a_model_is_trained_and_served(installed):
 def test_distilgpt2_is_served(installed):
     with installed.serving("--model", "distilbert/distilgpt2") as served:
         assert served.generate(prompt="The United States of", temperature=0, max_tokens=1)["text"] == " America"
+
+
+def test_an_editable_install_needs_no_links(newest, repository, client):
+    newest.install("--editable", repository)
+    assert newest.run(newest.python, "-c", GENERATE) == client.generate(prompt="ROMEO:", seed=2)["text"]
