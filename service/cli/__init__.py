@@ -1,5 +1,6 @@
 """The `letterpress` command."""
 
+import gc
 import signal
 import sys
 
@@ -7,8 +8,9 @@ from letterpress.model.errors import LetterpressError
 
 
 def main() -> None:
-    if sys.argv[1:2] == ["serve"]:  # a SIGHUP asks it to read the models, which it is about to do anyway
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    if sys.argv[1:2] == ["serve"]:
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # it asks for the models to be read, which is about to happen
+        gc.disable()  # until the imports are done: they leave little garbage, and the search for it is slow
     from letterpress.service.cli.commands import app
 
     try:

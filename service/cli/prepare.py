@@ -3,8 +3,9 @@
 import contextlib
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+import typer
 from pydantic import create_model
 
 from letterpress.model.errors import LetterpressError
@@ -20,13 +21,22 @@ FLAGS: dict[str, Any] = {
 
 
 @with_flags(create_model("PrepareFlags", **FLAGS))
-def prepare(**flags: Any) -> None:
+def prepare(
+    every_cpu: Annotated[
+        bool, typer.Option("--every-cpu", help="Compile for every CPU of this architecture, for a shared cache.")
+    ] = False,
+    **flags: Any,
+) -> None:
     """Compile, download and check, so that later starts do none of that. Settings are read as for serve."""
     settings = Settings.read(**flags)
     _check_writable(settings.cache_dir)
     configure_logs(settings.log_level)
+    from letterpress.model.backends.machine_code import compile_every_set
     from letterpress.service.registry.registry import Registry
 
+    if every_cpu:
+        for name in compile_every_set(settings.cache_dir):
+            print(f"the code for {name} is compiled", flush=True)
     with contextlib.closing(Registry(settings.model, settings)) as registry:
         for name, model in registry.by_name.items():
             backend = model.backend

@@ -1,5 +1,6 @@
 """letterpress serve"""
 
+import gc
 from typing import Any
 
 from letterpress.service.cli.flags import with_flags
@@ -12,4 +13,6 @@ def serve(**flags: Any) -> None:
     settings = Settings.read(**flags)
     from letterpress.service.server import serve
 
+    gc.freeze()
+    gc.enable()  # `main` turned it off for the imports
     serve(settings)

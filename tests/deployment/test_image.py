@@ -17,6 +17,7 @@ from pathlib import Path
 
 import pytest
 
+from letterpress.model.native.instruction_sets import INSTRUCTION_SETS
 from tests.harness import ROOT, random_model, serving, wait_until
 from tests.model.test_hub import Handler, Hub
 
@@ -122,7 +123,7 @@ def test_the_image_gives_the_readmes_reply_at_once(plain):
 def test_a_cpu_other_than_the_builders_needs_no_compile_or_check_either(plain, precision):
     with serving("story", precision=precision) as client:
         expected = client.generate(prompt="Once", seed=1)
-    settings = {"MODEL": "story", "PRECISION": precision, "INSTRUCTION_SET": "LOWEST"}
+    settings = {"MODEL": "story", "PRECISION": precision, "INSTRUCTION_SET": list(INSTRUCTION_SETS)[-1]}
     with plain.serving(*(f"LETTERPRESS_{name}={value}" for name, value in settings.items())):
         assert plain.generate(prompt="Once", seed=1) == expected
 
