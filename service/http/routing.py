@@ -76,7 +76,10 @@ def _describe(app: FastAPI, post: Post, kind: type[Parameters]) -> None:
     def signature(body: kind) -> None: ...  # type: ignore[valid-type]
 
     statuses = (invalid_status(post.path), 401, 403, 404, 408, 413, 429, 503, 504)
-    responses: dict[int | str, Json] = {status: {"model": ErrorReply} for status in (*statuses, "4XX")}
+    # FastAPI builds a validator wherever a class is named, which slows every start. So the others only refer to it.
+    error = {"application/json": {"schema": {"$ref": f"#/components/schemas/{ErrorReply.__name__}"}}}
+    responses: dict[int | str, Json] = {status: {"content": error} for status in statuses}
+    responses["4XX"] = {"model": ErrorReply}
     responses[200] = {"content": {"text/event-stream": {}}} if "stream" in kind.model_fields else {}
     name, description = post.endpoint.__name__.removeprefix("post_"), post.endpoint.__doc__
     app.post(post.path, response_model=post.reply, responses=responses, name=name, description=description)(signature)
