@@ -55,6 +55,8 @@ class Metrics(Collector):
         batch_size = _histogram("batch_size", "Samples in one step.")
         read = _counter("prompt_tokens_total", "Tokens in the prompts of accepted requests.")
         generated = _counter("generated_tokens_total", "Tokens generated.")
+        drafted = _counter("drafted_tokens_total", "Tokens that the int8 draft guessed.")
+        accepted = _counter("accepted_draft_tokens_total", "Those of them that the model went on to draw.")
         for name, model in self._registry.by_name.items():
             _add(queued, model.stats.queue_duration, name)
             _add(first_token, model.stats.time_to_first_token, name)
@@ -62,7 +64,9 @@ class Metrics(Collector):
             _add(batch_size, model.stats.batch_size, name)
             read.add_metric([name], model.stats.prompt_tokens)
             generated.add_metric([name], model.stats.generated_tokens)
-        yield from (queued, first_token, per_token, batch_size, read, generated)
+            drafted.add_metric([name], model.stats.drafted_tokens)
+            accepted.add_metric([name], model.stats.accepted_tokens)
+        yield from (queued, first_token, per_token, batch_size, read, generated, drafted, accepted)
 
     def _gauges(self) -> Iterator[Metric]:
         running = _gauge("requests_running", "Requests that hold a cache slot.")

@@ -1,7 +1,7 @@
 """The interface between the engine and whatever computes the model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -35,6 +35,8 @@ class Row(NamedTuple):
     steps: int = 0
     sampler: Sampler | None = None  # needed where there are steps
     trace: Trace | None = None  # for at most one row of a call, whose tokens are all scored and fit the window
+    spare_steps: int = 0  # that it may take beyond `steps`, if drafts make them cheap enough to fit in the same time
+    draft: Sequence[int] = ()  # guesses at its next tokens, fewer than `steps`; it stops after the first wrong one
 
 
 class Result(NamedTuple):
@@ -43,6 +45,8 @@ class Result(NamedTuple):
     ended: bool = False  # the sampler ended the text at the last of `tokens`
     overflowed: bool = False  # a position's logits were not finite, so the rest of this result means nothing
     error: str | None = None  # why the model failed on this row alone; the rest then means nothing either
+    drafted: int = 0  # tokens that were guessed
+    accepted: int = 0  # those of them that `tokens` begins with
 
 
 class Backend(ABC):
@@ -55,6 +59,8 @@ class Backend(ABC):
     device: str
     precision: Precision = "float32"
     weight_bytes = 0
+    draft_bytes = 0  # what `start_drafting` adds to them; 0 for a backend that has no use for a draft
+    is_drafting = False
     workers = 1  # calls of `advance` that may run at once, on different slots; a lone worker gets every thread
     is_small = False  # a pass is so quick that Python's work for each row rivals it
 
@@ -87,3 +93,9 @@ class Backend(ABC):
 
     def clear(self, slot: int) -> None:  # noqa: B027
         """Give a slot's memory back."""
+
+    def start_drafting(self, tensors: Mapping[str, np.ndarray]) -> None:  # noqa: B027
+        """Make a cheap copy of the model's tensors, which guesses tokens wherever that is faster. No text changes."""
+
+    def stop_drafting(self) -> None:  # noqa: B027
+        """Give that copy's memory back."""

@@ -7,7 +7,8 @@ while plan_pass(work, batch):
 
 from array import array
 from collections.abc import Sequence
-from typing import NamedTuple
+from operator import eq
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.extending import register_jitable
@@ -15,7 +16,7 @@ from numba.extending import register_jitable
 from letterpress.model.backends.base import Result, Row, Trace
 from letterpress.model.native.addresses import record_at
 from letterpress.model.native.clock import nanoseconds
-from letterpress.model.native.compiler import entry
+from letterpress.model.native.compiler import entry, inlined
 from letterpress.model.native.vectors import LANES, load, padded, store
 from letterpress.model.sampling.distribution import are_finite
 from letterpress.model.sampling.step import STATE, draw_token, note_token
@@ -37,7 +38,7 @@ class Progress(NamedTuple):
     logits_offset: int  # the logits after it go to work.logits[logits_offset + i]
     keep_logits: int
     given: int  # tokens at the start
-    length: int  # tokens so far
+    length: int  # tokens so far, with those of a draft that is yet to be checked
     end: int  # the row is finished when tokens[:end] are computed; the last one generated is not
     computed: int  # the slot holds tokens[start:computed]
     next_scored: int
@@ -101,13 +102,14 @@ class Packer:
                     logits_offset=kept - row.first_scored,
                     keep_logits=row.keep_logits,
                     given=length,
-                    length=length,
+                    length=length + len(row.draft),
                     end=end,
                     computed=row.cached,
                     next_scored=row.first_scored,
                 )
             )
             tokens.fromlist(row.tokens)
+            tokens.extend(row.draft)
             tokens.frombytes(bytes(tokens.itemsize * row.steps))
             if row.keep_logits:
                 kept += end - row.first_scored
@@ -138,6 +140,7 @@ class Packer:
             and 0 <= row.cached <= row.first_scored <= len(row.tokens)
             and 1 <= row.stride <= self._window
             and self._known.issuperset(row.tokens)
+            and (not row.draft or (len(row.draft) < row.steps and self._known.issuperset(row.draft)))
             and (row.trace is None or self._fits(row.trace, row))
         )
 
@@ -164,7 +167,9 @@ class Packer:
             if row.keep_logits:
                 offset = progress.logits_offset
                 logits = work.logits[offset + row.first_scored : offset + progress.end]
-            results.append(Result(generated, logits, progress.ended != 0, progress.overflowed != 0, error))
+            accepted = sum(map(eq, generated, row.draft)) if row.draft else 0
+            ended, overflowed = progress.ended != 0, progress.overflowed != 0
+            results.append(Result(generated, logits, ended, overflowed, error, len(row.draft), accepted))
         return results
 
 
@@ -201,24 +206,36 @@ def conclude_pass(work: Work, batch: Batch, logits: np.ndarray, weights: np.ndar
 
     `logits` is [the batch's scored positions, padded vocabulary], and is overwritten. `weights` is scratch space.
     """
-    first = batch.bounds[0]
-    for index in range(rank, batch.bounds[1] - first, threads):
+    first, turn, previous_row = batch.bounds[0], -1, -1
+    for index in range(batch.bounds[1] - first):
         item = batch.positions[first + index]
         row = work.rows[item.row]
         at = row.start + item.position
+        turn += at < row.given or item.row != previous_row  # one thread takes a draft's positions, in their order
+        previous_row = item.row
+        if turn % threads != rank or at >= row.end:
+            continue
         if row.keep_logits:
             for token in range(0, len(weights), LANES):
                 store(work.logits[row.logits_offset + at], token, load(logits[index], token))
         if not are_finite(logits[index]):
             row.overflowed = True
         elif row.sampler and at + 1 >= row.given:
-            state = record_at(row.sampler, STATE)
-            began = nanoseconds() if state.cursor else 0
-            token, _ = draw_token(state, logits[index], work.vocabulary_size, weights)
-            work.tokens[row.tokens_offset + at + 1] = token
-            row.length = at + 2
-            row.ended = note_token(state, token)
-            if began:
-                row.grammar_nanoseconds += nanoseconds() - began
-            if row.ended or row.grammar_nanoseconds > MAX_GRAMMAR_NANOSECONDS:
-                row.end = at + 1
+            _draw_next(work, row, at + 1, logits[index], weights)
+
+
+@inlined
+def _draw_next(work: Work, row: Any, at: int, logits: np.ndarray, weights: np.ndarray) -> None:
+    """Draw the row's token `at`. If a draft has another one there, the row ends, since what follows rests on that."""
+    state = record_at(row.sampler, STATE)
+    began = nanoseconds() if state.cursor else 0
+    token, _ = draw_token(state, logits, work.vocabulary_size, weights)
+    is_rejected = at < row.length and work.tokens[row.tokens_offset + at] != token
+    work.tokens[row.tokens_offset + at] = token
+    row.length = max(row.length, at + 1)
+    row.ended = note_token(state, token)
+    if began:
+        row.grammar_nanoseconds += nanoseconds() - began
+    if row.ended or is_rejected or row.grammar_nanoseconds > MAX_GRAMMAR_NANOSECONDS:
+        row.end = row.computed = at
+        row.length = at + 1

@@ -85,6 +85,20 @@ class Sampler:
         """Why the grammar ended the sample before its text was finished, if it did."""
         return self._cursor.error if self._cursor else None
 
+    @property
+    def follows_grammar(self) -> bool:
+        """Whether a grammar has a say in the next token. One that only heals the prompt's end leaves after the first."""
+        return bool(self._cursor and self._state["cursor"])
+
+    def copy_without_grammar(self) -> "Sampler":
+        """A sampler that goes on from here with the same random numbers, and leaves this one as it is."""
+        memory = np.frombuffer(bytearray(self._memory.data), STATE)
+        memory[0]["cursor"] = 0
+        arrays = {field: array.copy() if field == "seen" else array for field, array in self._arrays.items()}
+        copy = Sampler.__new__(Sampler)
+        copy.__setstate__(vars(self) | {"_memory": memory, "_arrays": arrays, "_cursor": None})
+        return copy
+
     def close(self) -> None:
         """Give back the grammar's memory as soon as the sample is over."""
         self.tokens_left = 0

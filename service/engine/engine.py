@@ -143,6 +143,8 @@ class Engine:
         stats = step.model.stats
         stats.batch_size.observe(len(step.entries))
         stats.generated_tokens += step.generated
+        stats.drafted_tokens += step.drafted
+        stats.accepted_tokens += step.accepted
         for request in step.requests:
             request.record_times(step.began, step.ended)
             if request in step.errors or not request.unfinished:

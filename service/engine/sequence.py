@@ -110,6 +110,7 @@ class Sequence:
             steps=reach + 1 - length if output and reach >= length else 0,
             sampler=self.sampler,
             trace=self.trace,
+            spare_steps=self._end - reach,
         )
 
     def cost_of(self, row: Row, result: Result) -> float:

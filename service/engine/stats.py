@@ -20,6 +20,6 @@ class Histogram:
 
 class Stats:
     def __init__(self) -> None:
-        self.prompt_tokens = self.generated_tokens = 0
+        self.prompt_tokens = self.generated_tokens = self.drafted_tokens = self.accepted_tokens = 0
         self.queue_duration, self.time_to_first_token = Histogram(), Histogram()
         self.time_per_token, self.batch_size = Histogram(SHORTER_SECONDS), Histogram(SIZES)

@@ -20,8 +20,8 @@ class Step:
 
         self.has_failed = False
         self.errors: dict[Request, RequestError] = {}
-        self.generated = 0  # tokens
-        self.passes = 0  # the most tokens that one row took, which may be fewer than its steps
+        self.generated = self.drafted = self.accepted = 0  # tokens
+        self.passes = 0  # the most that one row took, which may be fewer than its steps
         self.cost = 0.0
 
     def run(self, worker: int) -> None:
@@ -44,5 +44,7 @@ class Step:
                 self.errors[request] = ModelOverflow("the model's weights overflow to NaN or infinity on this text")
             else:
                 self.cost += sequence.cost_of(row, result)
-                self.passes = max(self.passes, len(result.tokens))
+                self.passes = max(self.passes, len(result.tokens) - result.accepted)
                 self.generated += sequence.record(row, result)
+                self.drafted += result.drafted
+                self.accepted += result.accepted

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from letterpress.model.backends.cpu.memory import KVCache, Scratch
 from letterpress.model.backends.cpu.packing import pack_weights
 from letterpress.model.backends.cpu.products import tiled_product
 from letterpress.model.backends.cpu.thread_group import ThreadGroup
+from letterpress.model.backends.cpu.weights import Weights
+from letterpress.model.backends.drafting.planner import Planner
+from letterpress.model.backends.drafting.rounds import advance_with_drafts
 from letterpress.model.backends.passes import Batch, Packer
 from letterpress.model.backends.transformer import CACHED_WEIGHTS, PASS_OVERHEAD, TransformerBackend
 from letterpress.model.config import Architecture, Precision
@@ -28,6 +32,21 @@ MIN_COST_PER_THREAD = 4_000_000  # of a pass; below it, barriers cost more than 
 MIN_COST_FOR_GROUP = 64_000_000  # of a call; below it, waking the threads costs more than they gain
 
 
+class PackedModel(NamedTuple):
+    """The model's weights in one precision."""
+
+    weights: Weights
+    arena: Arena  # which they point into
+    nbytes: int
+
+    @classmethod
+    def of(
+        cls, shape: Architecture, tensors: Mapping[str, np.ndarray], precision: Precision, nbytes: int
+    ) -> "PackedModel":
+        arena = Arena(nbytes * 5 // 4)  # with room for padding and tables
+        return cls(pack_weights(shape, tensors, precision, arena), arena, nbytes)
+
+
 class KernelBackend(TransformerBackend):
     name, device = "kernel", "cpu"
 
@@ -40,8 +59,11 @@ class KernelBackend(TransformerBackend):
         if self.is_small:  # otherwise all threads share each pass, and so each weight's fetch
             self.workers = threads
         self._group_size = min(threads, MAX_GROUP_SIZE) if self.workers > 1 else threads
-        self._arena = Arena(self.weight_bytes * 5 // 4)  # with room for padding and tables
-        self._weights = pack_weights(shape, tensors, precision, self._arena)
+        self._model = PackedModel.of(shape, tensors, precision, self.weight_bytes)
+        self._draft: PackedModel | None = None
+        self._planner = Planner(shape.window)
+        if precision == "float32" and not self.is_small:  # a small model's passes do not wait for their weights
+            self.draft_bytes = shape.parameters
         self._cache = KVCache.of(shape, self.slots, precision)
         self._packer = Packer(shape.window, shape.vocabulary_size, self.slots, shape.blocks, shape.heads)
         self._spaces = [
@@ -51,21 +73,33 @@ class KernelBackend(TransformerBackend):
         self._backoff_until, self._backoff_factor = 0.0, 0
 
     def advance(self, rows: Sequence[Row], worker: int = 0, all_threads: bool = True) -> list[Result]:
+        run_real = partial(self._run, self._model, worker, all_threads)
+        if not (draft := self._draft):
+            return run_real(rows)
+        return advance_with_drafts(rows, self._planner, partial(self._run, draft, worker, all_threads), run_real)
+
+    def start_drafting(self, tensors: Mapping[str, np.ndarray]) -> None:
+        self._draft, self.is_drafting = PackedModel.of(self.shape, tensors, "int8", self.draft_bytes), True
+
+    def stop_drafting(self) -> None:
+        self._draft, self.is_drafting = None, False
+
+    def _run(self, model: PackedModel, worker: int, all_threads: bool, rows: Sequence[Row]) -> list[Result]:
         work = self._packer.pack(rows)
         batch, scratch, alone = self._spaces[worker]
-        task = partial(run, self._weights, self._cache, work, batch, scratch)
-        threads = self._useful_threads(rows) if all_threads else 1
+        task = partial(run, model.weights, self._cache, work, batch, scratch)
+        threads = self._useful_threads(rows, model.nbytes) if all_threads else 1
         if threads == 1 or not self._run_in_group(task, threads):
             task(alone)
         return self._packer.results(rows, work)
 
-    def _useful_threads(self, rows: Sequence[Row]) -> int:
+    def _useful_threads(self, rows: Sequence[Row], weight_bytes: int) -> int:
         positions, passes = 0, 1
         for row in rows:
             length = len(row.tokens) + max(row.steps - 1, 0)
             positions += Window(self.shape.window, row.stride).cost(row.cached, length)
-            passes = max(passes, row.steps)
-        cost = (positions + passes * PASS_OVERHEAD) * self.weight_bytes
+            passes = max(passes, row.steps - len(row.draft))
+        cost = (positions + passes * PASS_OVERHEAD) * weight_bytes
         if cost < MIN_COST_FOR_GROUP or time.monotonic() < self._backoff_until:
             return 1
         return max(1, min(self._group_size, cost // passes // MIN_COST_PER_THREAD))
