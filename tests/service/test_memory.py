@@ -12,7 +12,7 @@ import pytest
 from letterpress.model.errors import LetterpressError
 from letterpress.service.http.json_pieces import LongList, in_slices, json_pieces
 from letterpress.service.registry import memory_plan
-from letterpress.service.registry.memory_plan import MIB, plan_memory
+from letterpress.service.registry.memory_plan import MIB, plan_memory, room_for_drafts
 from letterpress.service.search import completions
 from letterpress.service.settings import ModelSettings
 from tests.engine.toy import ToyBackend
@@ -122,6 +122,8 @@ def test_the_budget_follows_the_setting_and_the_cgroup(monkeypatch, settings, cg
     monkeypatch.setattr(memory_plan, "memory_limit", lambda: cgroup and cgroup * MIB)
     plan = plan_memory(ModelSettings(**settings), [backend], loaded=500 * MIB)
     assert [round(part / MIB) for part in plan] == [kv_cache, requests]
+    has_room = room_for_drafts(ModelSettings(**settings), [backend], loaded=500 * MIB) > 0
+    assert has_room == (cgroup is None and settings != {"memory_mb": 800})
     with pytest.raises(LetterpressError, match="needs at least"):
         plan_memory(ModelSettings(memory_mb=520), [backend], loaded=500 * MIB)
 
