@@ -8,6 +8,7 @@ from letterpress.model.backends.base import Backend
 from letterpress.model.errors import LetterpressError
 from letterpress.model.hardware import resident_bytes
 from letterpress.model.native.pages import trim_heap
+from letterpress.model.own_code.model import OwnModel
 from letterpress.model.storage.model import Model
 from letterpress.service.core.served import ServedModel
 from letterpress.service.registry.memory_plan import limit_for_drafts, room_for_drafts
@@ -23,9 +24,9 @@ class Drafts:
         self._settings = settings
         self._offered: dict[Backend, Model] = {}
 
-    def offer(self, backend: Backend, model: Model) -> None:
+    def offer(self, backend: Backend, model: Model | OwnModel) -> None:
         """Keep the model's tensors at hand until the next `fit`."""
-        if self._settings.draft and backend.draft_bytes:
+        if self._settings.draft and backend.draft_bytes and isinstance(model, Model):
             self._offered[backend] = model
 
     def fit(self, models: Sequence[ServedModel], overhead: int) -> None:

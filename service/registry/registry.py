@@ -13,6 +13,7 @@ from letterpress.service.engine.admission import RequestMemory
 from letterpress.service.engine.engine import Engine
 from letterpress.service.engine.stats import Stats
 from letterpress.service.errors import UnknownModel
+from letterpress.service.registry.drafts import Drafts
 from letterpress.service.registry.memory_plan import plan_memory
 from letterpress.service.registry.sources import Given, LiveArguments, Location, Source, find_sources, open_source
 from letterpress.service.settings import ModelSettings
@@ -37,6 +38,7 @@ class Registry:
         self._stats: dict[str, Stats] = defaultdict(Stats)  # by name, so that they outlast a reload
         self._loaded: list[Loaded] = []
         self._removed: set[str] = set()
+        self._drafts = Drafts(settings)
         self.engine = Engine(self._threads)
         self.request_memory = RequestMemory()
         self.stale: set[str] = set()  # models whose folders could not be read again
@@ -46,6 +48,7 @@ class Registry:
             with self._launcher() as launcher:
                 for source in find_sources(self._given):
                     loaded.append(self._load(source, launcher, beside=loaded))
+            self._drafts.fit([each.model for each in loaded], resident_bytes() - _weight_bytes(loaded))
             self._overhead = resident_bytes() - _weight_bytes(loaded)
             self._serve(loaded)
         except BaseException:
@@ -85,7 +88,9 @@ class Registry:
                     except LetterpressError as error:
                         log.error("%s was not reloaded: %s", source.location, error)
                         failed.add(source.location)
-            self._serve([after[source.location] for source in sources if source.location in after])
+            loaded = [after[source.location] for source in sources if source.location in after]
+            self._drafts.fit([each.model for each in loaded], self._overhead)
+            self._serve(loaded)
         except LetterpressError as error:
             log.error("nothing was reloaded: %s", error)
             self.stale = set(self.by_name)
@@ -115,6 +120,7 @@ class Registry:
         model = open_source(location, try_kernel=self._settings.backend != "module")
         backend = launcher.start(model, self._settings.max_batch)
         served = ServedModel(model, backend, self.engine, self._settings, self._stats[model.name])
+        self._drafts.offer(backend, model)
         if served.backend_reason and self._settings.backend != "module":
             log.warning(
                 "%s runs on its own code (the module backend, with a window of %d), because %s",
@@ -145,4 +151,5 @@ def _is_gone(source: Source, before: dict[Location, Loaded]) -> bool:
 
 
 def _weight_bytes(loaded: list[Loaded]) -> int:
-    return sum(each.model.backend.weight_bytes for each in loaded)
+    backends = [each.model.backend for each in loaded]
+    return sum(backend.weight_bytes + backend.is_drafting * backend.draft_bytes for backend in backends)

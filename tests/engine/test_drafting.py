@@ -94,7 +94,9 @@ def test_a_bad_draft_never_reaches_compiled_code(odd_folder, draft):
 def simulated_gain(planner, streams, acceptance, draft_pass, calls=600):
     """The rate over that of plain passes, where a pass takes one second up to 10 positions, and then grows."""
     chooser, tokens, seconds = random.Random(0), 0, 0.0
-    rows = [Row(slot, [1], 0, 0, steps=5, sampler=Sampler(Sampling(), 0, 99), spare_steps=50) for slot in range(streams)]
+    rows = [
+        Row(slot, [1], 0, 0, steps=5, sampler=Sampler(Sampling(), 0, 99), spare_steps=50) for slot in range(streams)
+    ]
 
     def pass_seconds(positions):
         return max(1, positions / 10)
