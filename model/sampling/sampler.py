@@ -87,7 +87,7 @@ class Sampler:
 
     @property
     def follows_grammar(self) -> bool:
-        """Whether a grammar has a say in the next token. One that only heals the prompt's end leaves after the first."""
+        """Whether a grammar has a say in the next token. One that only heals the prompt leaves after the first."""
         return bool(self._cursor and self._state["cursor"])
 
     def copy_without_grammar(self) -> "Sampler":
