@@ -20,6 +20,7 @@ from letterpress.model.native.compiler import entry, inlined
 from letterpress.model.native.vectors import LANES, load, padded, store
 from letterpress.model.sampling.distribution import are_finite
 from letterpress.model.sampling.step import STATE, draw_token, note_token
+from letterpress.model.sampling.stops import may_complete_a_stop
 from letterpress.model.window import window_start
 
 register_jitable(window_start)
@@ -236,6 +237,7 @@ def _draw_next(work: Work, row: Any, at: int, logits: np.ndarray, weights: np.nd
     row.ended = note_token(state, token)
     if began:
         row.grammar_nanoseconds += nanoseconds() - began
-    if row.ended or is_rejected or row.grammar_nanoseconds > MAX_GRAMMAR_NANOSECONDS:
+    pauses = may_complete_a_stop(state, token) or row.grammar_nanoseconds > MAX_GRAMMAR_NANOSECONDS
+    if row.ended or is_rejected or pauses:
         row.end = row.computed = at
         row.length = at + 1

@@ -17,6 +17,7 @@ from letterpress.model.sampling.grammar.cursor import Cursor, Grammar
 from letterpress.model.sampling.grammar.errors import GrammarError
 from letterpress.model.sampling.rounding import DROPPED_BITS
 from letterpress.model.sampling.step import SEEN, STATE, draw_token, note_token
+from letterpress.model.sampling.stops import Stops
 
 OBJECT_BYTES = 1536  # Python's own objects around a sampler's arrays
 MIN_PENALTY, MAX_PENALTY = 1e-30, 1e30  # float32 holds these, and sees no difference beyond them
@@ -37,6 +38,7 @@ class Sampling(NamedTuple):
     frequency_penalty: float = 0.0
     presence_penalty: float = 0.0
     grammar: Grammar | None = None  # what may be generated; the sample also ends where nothing more can follow
+    stops: Stops | None = None  # a row may pause where one of these seems to end
 
     @property
     def has_penalties(self) -> bool:
@@ -70,9 +72,13 @@ class Sampler:
             state["dropped_bits"] = DROPPED_BITS[sampling.logits_type]
         if sampling.mask is not None:
             self._attach("mask", sampling.mask, highest_token=len(sampling.mask) - LANES)
-        if sampling.end_tokens:
+        if sampling.min_tokens:
             state["min_tokens"] = sampling.min_tokens
+        if sampling.end_tokens:
             self._attach("end_tokens", np.array(sampling.end_tokens, np.int32), max(sampling.end_tokens))
+        if sampling.stops:
+            for field, array in sampling.stops._asdict().items():
+                self._attach(field, array)
         if sampling.has_penalties:
             self._start_penalties(context)
         self._cursor = Cursor(grammar, max_tokens) if grammar else None

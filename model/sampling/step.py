@@ -34,6 +34,10 @@ STATE = np.dtype(
         ("seen", SPAN),  # SEEN, with room for the tokens to come; empty without penalties
         ("seen_count", "i8"),
         ("cursor", "i8"),  # the address of its place in a grammar; 0 without one
+        ("pieces", SPAN),  # these three are those of `Stops`; empty without stop strings
+        ("piece_offsets", SPAN),
+        ("stop_tails", SPAN),
+        ("latest_bytes", "i8"),  # of the new text, the last one lowest
         ("generated", "i8"),
         ("generator", GENERATOR),
     ],

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
+import numpy as np
+
 from letterpress.model.errors import LetterpressError
 from letterpress.model.tokenizers.chat import ChatTemplate
 from letterpress.model.tokenizers.spelling import Spelling
@@ -54,6 +56,12 @@ class Tokenizer(ABC):
         """Whether a text's tokens begin with a space that the text does not have, as words and SentencePiece's do."""
         word = next((piece.strip() for piece in self.pieces if piece.strip().isalnum()), b"").decode()
         return self.decode(self.encode(self.spell(word, skip_unknown=True).text)).startswith(" ")
+
+    @cached_property
+    def joined_pieces(self) -> tuple[np.ndarray, np.ndarray]:
+        """The pieces as compiled code reads them: their bytes end to end, and the offsets between which each lies."""
+        offsets = np.cumsum([0, *map(len, self.pieces)], dtype=np.int64)
+        return np.frombuffer(b"".join(self.pieces), np.uint8), offsets
 
     @abstractmethod
     def encode(self, text: str) -> list[int]:

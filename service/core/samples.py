@@ -8,6 +8,7 @@ from letterpress.model.backends.base import Result, Row
 from letterpress.model.sampling.grammar.compiler import Constraints
 from letterpress.model.sampling.grammar.healing import heal
 from letterpress.model.sampling.sampler import Sampler, Sampling
+from letterpress.model.sampling.stops import Stops
 from letterpress.model.window import Window
 from letterpress.service.core.logprobs import LogprobRecorder, entry_type
 from letterpress.service.core.parameters import SamplingParameters
@@ -84,6 +85,8 @@ async def specify_samples(
 ) -> list[SampleSpec]:
     sampling = await token_sampling(model, caller, parameters, schema_of(parameters.response_format))
     window, stops = model.window(parameters), stop_sequences(parameters)
+    if stops:
+        sampling = sampling._replace(stops=Stops.of(stops, model.tokenizer.joined_pieces))
     max_tokens, top = (
         _max_tokens(model, parameters, sampling),
         top_logprobs and min(top_logprobs, model.vocabulary_size),

@@ -10,8 +10,6 @@ from letterpress.model.sampling.sampler import Sampler
 from letterpress.model.window import Window
 from letterpress.service.engine.output import Output
 
-MAX_TOKENS_WITH_STOPS = 16  # in one step, since tokens past a stop string are wasted ("Stop strings")
-
 FinishReason = Literal["length", "stop"]
 # Takes the logits after some consecutive positions, and the tokens that followed them (one fewer at a text's end).
 Observer = Callable[[np.ndarray, list[int]], None]
@@ -98,8 +96,6 @@ class Sequence:
         reach = min(self._reach(allowance, pass_cost if output else 0), self._end)
         if not self._splits_passes:
             reach = max(reach, min(start + self.window.size, length))
-        if output and output.stops:
-            reach = min(reach, length + MAX_TOKENS_WITH_STOPS - 1)
         return Row(
             slot=self.slot,
             tokens=self.tokens[start:reach],
