@@ -39,6 +39,7 @@ class ModelSettings(BaseModel):
     memory_mb: int | None = Field(default=None, ge=1, description="The most memory for the whole process, in MiB.")
     cache_mb: int | None = Field(default=None, ge=1, description="The most of it for KV cache slots, in MiB.")
     prefix_reuse: bool = Field(default=True, description="Keep what was computed, for prompts that begin alike.")
+    draft: bool = Field(default=True, description="Guess tokens in int8 and check them: the same text, sooner.")
 
 
 class AppSettings(ModelSettings):
