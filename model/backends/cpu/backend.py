@@ -37,7 +37,7 @@ class PackedModel(NamedTuple):
 
     weights: Weights
     arena: Arena  # which they point into
-    nbytes: int
+    nbytes: int  # at the precision's own size, by which the threads are chosen
 
     @classmethod
     def of(
@@ -60,6 +60,7 @@ class KernelBackend(TransformerBackend):
             self.workers = threads
         self._group_size = min(threads, MAX_GROUP_SIZE) if self.workers > 1 else threads
         self._model = PackedModel.of(shape, tensors, precision, self.weight_bytes)
+        self.weight_bytes = self._model.arena.used_bytes  # fewer, where the tensors fit 16 bits
         self._draft: PackedModel | None = None
         self._planner = Planner(shape.window)
         if precision == "float32" and not self.is_small:  # a small model's passes do not wait for their weights
