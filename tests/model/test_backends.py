@@ -181,7 +181,7 @@ def test_16_bit_weights_give_the_same_bits_from_less_memory(tmp_path, monkeypatc
     in_32_bits = start(tmp_path / "narrow")
     first, second = (each.advance([row(text(13), 9, first=0)])[0].logits for each in (in_16_bits, in_32_bits))
     assert first.tobytes() == second.tobytes()
-    assert in_16_bits._arena.used_bytes < 0.62 * in_32_bits._arena.used_bytes
+    assert in_16_bits.weight_bytes < 0.62 * in_32_bits.weight_bytes
 
 
 def test_a_window_longer_than_one_pass(tmp_path):
