@@ -55,8 +55,8 @@ class Planner:
         if steps < 2 or not any(rooms):
             return None
         timings = self._timings[_kind_of_batch(rows)]
-        if not timings.plain_pass or timings.calls_since_plain >= RETRY_AFTER:
-            return [0] * len(rows) if self._only_decodes(rows) else None
+        if not timings.plain_pass or (timings.calls_since_plain >= RETRY_AFTER and self._only_decodes(rows)):
+            return [0] * len(rows)
         length = self._best_length(rows, rooms, steps, timings) if timings.drafted_token else 0
         if not length and (not timings.drafted_token or timings.calls_since_draft >= RETRY_AFTER):
             length = 1
