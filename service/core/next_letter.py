@@ -63,7 +63,7 @@ async def _letters_from_subwords(
     constraints, window = constraints_of(parameters), model.window(parameters)
     grammar = await model.grammars.find(caller, constraints) if constraints else None
     assert model.letter_search
-    with admit_search(model, caller, window, prompt, batch=MAX_FOLLOWED) as request:
+    with admit_search(model, caller, window, prompt, forks=MAX_FOLLOWED) as request:
         letters, logits = await model.letter_search.logits(request, window, prompt.context)
 
     fits = await caller.offload(lambda: can_begin(grammar, letters)) if grammar else [True] * len(letters)

@@ -8,7 +8,8 @@ from letterpress.service.core.typed_text import forms_of, listed
 from letterpress.service.engine.callers import Caller
 from letterpress.service.engine.handle import RequestHandle
 from letterpress.service.engine.sequence import Sequence
-from letterpress.service.search.completions import BATCH, SEARCH_BYTES, CompletionSearch
+from letterpress.service.search.completions import SEARCH_BYTES, CompletionSearch
+from letterpress.service.search.effort import MAX_BATCH
 from letterpress.service.search.ranking import Ranking
 from letterpress.service.search.spans import MAX_WORD_LENGTH
 
@@ -22,17 +23,15 @@ async def complete(
 ) -> tuple[Ranking, bool]:
     """The ranking of the prompt's completions, and whether the search reached its limit."""
     window, banned = model.window(parameters), forms_of(listed(parameters.banned))
-    ranking = Ranking(search.span, search.span.typed(prompt.text), parameters.count, banned)
-    with admit_search(model, caller, window, prompt, BATCH, search.max_run) as request:
+    ranking = search.ranking(prompt.text, parameters.count, banned)
+    with admit_search(model, caller, window, prompt, search.max_forks) as request:
         return ranking, await search.run(request, window, prompt.context, ranking)
 
 
-def admit_search(
-    model: ServedModel, caller: Caller, window: Window, prompt: Prompt, batch: int, run: int = 1
-) -> RequestHandle:
-    """A search scores the prompt's last word, and then takes steps of up to `batch` branches of `run` tokens."""
+def admit_search(model: ServedModel, caller: Caller, window: Window, prompt: Prompt, forks: int) -> RequestHandle:
+    """A search scores the prompt's last word, and then reads batches of up to `forks` positions."""
     length = len(prompt.context)
     scored = min(model.continuations.backed_up(prompt.context) + 1, length)
     cost = Sequence(model.backend, window, prompt.context, scored=scored).remaining
-    memory = SEARCH_BYTES + 4 * max(batch * run, scored) * model.vocabulary_size + 8 * batch * length
+    memory = SEARCH_BYTES + 4 * max(forks, scored) * model.vocabulary_size + 8 * min(forks, MAX_BATCH) * length
     return model.admit(caller, cost, length + MAX_WORD_LENGTH, memory, prompt.token_count)

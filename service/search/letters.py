@@ -8,7 +8,8 @@ from letterpress.model.native.vectors import padded
 from letterpress.model.tokenizers.base import Tokenizer, letters_begun
 from letterpress.model.window import Window
 from letterpress.service.engine.handle import RequestHandle
-from letterpress.service.search.continuations import Branch, Continuations
+from letterpress.service.search.continuations import Continuations
+from letterpress.service.search.forks import Branch
 from letterpress.service.search.pieces import NOT_UTF8, first_letter
 
 # A branch that ends inside a character takes another step, if it is this likely and among so many best.
@@ -32,14 +33,14 @@ class LetterSearch:
         self._column_of_token[pieces.is_text] = self._column_at[pieces.starts[pieces.is_text]]
         self._column_of_token[list(tokenizer.ends)] = column[END]
         self._openers = np.flatnonzero(self._column_of_token == self._unfinished)
-        self._completers = np.flatnonzero([bool(piece) and not letters_begun(piece[:1]) for piece in tokenizer.pieces])
+        self._completes = np.array([bool(piece) and not letters_begun(piece[:1]) for piece in tokenizer.pieces])
 
     async def logits(self, request: RequestHandle, window: Window, context: list[int]) -> tuple[list[str], np.ndarray]:
         """Letters and their logits, padded for the sampler."""
         continuations, size = self._continuations, self._nothing + 1
         fork, reaches = await continuations.begin(request, window, context)
         totals = np.bincount(self._column_of_token, fork.probabilities[0], size)
-        unfinished = continuations.follow(fork, self._openers[fork.probabilities[0, self._openers] >= MIN_PROBABILITY])
+        unfinished = fork.follow(self._openers[fork.probabilities[0, self._openers] >= MIN_PROBABILITY])
         for reach in reaches:
             columns = self._column_at[continuations.pieces.starts[reach.tokens] + reach.typed_bytes]
             totals += np.bincount(columns, reach.probabilities, size)
@@ -64,7 +65,8 @@ class LetterSearch:
         while unfinished:
             likeliest = sorted(unfinished, key=lambda branch: -branch.probability)[:MAX_FOLLOWED]
             forks, unfinished = await self._continuations.extend(request, window, likeliest), []
-            for branch in (each for fork in forks for each in self._continuations.follow(fork, self._completers)):
+            completing = np.flatnonzero(np.broadcast_to(self._completes, forks.probabilities.shape))
+            for branch in forks.follow(completing):
                 if (letter := first_letter(branch.beyond)) is not None:
                     found[letter] += branch.probability
                 elif branch.probability >= MIN_PROBABILITY:

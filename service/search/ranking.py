@@ -14,9 +14,10 @@ NEGLIGIBLE_SHARE = 1e-5  # of the floor
 class Ranking:
     """The spellings of one completion add up."""
 
-    def __init__(self, span: Span, typed: str, count: int, banned: Container[str]) -> None:
+    def __init__(self, span: Span, typed: str, count: int, banned: Container[str], has_one_spelling: bool) -> None:
         self._span, self.typed, self._count, self._banned = span, typed, count, banned
         self._probabilities: dict[str, float] = defaultdict(float)  # by what follows the typed text
+        self._negligible_share = 1 if has_one_spelling else NEGLIGIBLE_SHARE
         self.negligible = 0.0  # a spelling that is no likelier makes no difference to the best
 
     def add(self, beyond: bytes, probability: float) -> None:
@@ -34,5 +35,5 @@ class Ranking:
         if len(self._probabilities) < self._count:
             return 0.0
         floor = heapq.nlargest(self._count, self._probabilities.values())[-1]
-        self.negligible = NEGLIGIBLE_SHARE * floor
+        self.negligible = self._negligible_share * floor
         return floor
