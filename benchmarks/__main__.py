@@ -10,6 +10,7 @@ from benchmarks import (
     int8_loss,
     latency,
     letter_loss,
+    lines,
     load_tests,
     own_code,
     peer_loss,
@@ -20,11 +21,11 @@ from benchmarks import (
     words,
 )
 from benchmarks.comparison import PEERS, Others, compare, try_peers
+from benchmarks.kept import KEPT
 from benchmarks.workloads import PAGE_FILE, SUITES, Suite
 from letterpress.model.errors import LetterpressError
 from letterpress.model.hardware import prepare
 
-KEPT = Path.home() / ".cache" / "letterpress-benchmarks"
 FIGURES = {
     "latency": latency.figures,
     "floor": floor.figures,
@@ -37,6 +38,8 @@ FIGURES = {
     "family": family.figures,
     "steering": steering.figures,
     "words": words.latencies,
+    "lines": lines.latencies,
+    "scoring": lines.scoring,
     "letters": letter_loss.bits_per_letter,
 }
 

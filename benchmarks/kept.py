@@ -18,6 +18,7 @@ from llvmlite import binding
 from benchmarks.workloads import Measurement, Timer, Workload
 from letterpress.model.hardware import usable_cores
 
+KEPT = Path.home() / ".cache" / "letterpress-benchmarks"
 MAX_OTHER_WORK = 0.1  # cores that other programs may keep busy during a trial that is kept
 TRIAL_SECONDS, TRIAL_TURNS = 0.25, 2  # for a peer in this process
 Setting = TypeVar("Setting")
