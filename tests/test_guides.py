@@ -1,7 +1,10 @@
 """The examples in the guides by task, and on the pages that they lead to, run as they stand."""
 
+import contextlib
+import csv
 import functools
 import http.server
+import itertools
 import json
 import random
 import re
@@ -13,11 +16,13 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.titles import titles
 from tests.harness import letterpress, serving
-from tests.test_docs import blocks
+from tests.test_docs import blocks, shell
 
-NAMES, KEYBOARD = (f"docs/guides/{name}.md" for name in ("names", "keyboard"))
+NAMES, KEYBOARD, TITLES = (f"docs/guides/{name}.md" for name in ("names", "keyboard", "titles"))
 SERVICE, GAME = "http://localhost:8000", "http://localhost:5173"
+ODD_TITLES = ["Acme Wat", "do not use", "Black Mouse Acme"]
 
 
 def arguments(page, command):
@@ -53,24 +58,66 @@ def test_the_name_generators_request():
     assert_are_new_names([sample["text"] for sample in reply.json()["samples"]], known)
 
 
-@pytest.mark.browser
-def test_the_name_generators_page():
-    from playwright.sync_api import expect, sync_playwright
+@contextlib.contextmanager
+def in_a_browser(guide):
+    """The guide's page, on an origin of its own, with the guide's service running."""
+    from playwright.sync_api import sync_playwright
 
     from tests.playground.user import QUIET
 
-    known, settings = train_names(), server_settings(NAMES)
     files = functools.partial(http.server.SimpleHTTPRequestHandler, directory=Path.cwd())
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), files) as game, sync_playwright() as playwright:
-        threading.Thread(target=game.serve_forever, daemon=True).start()
-        origin = f"http://127.0.0.1:{game.server_port}"
-        with serving(**settings | {"cors_origins": origin}) as client:
-            Path("index.html").write_text(blocks(NAMES, "html")[0].replace(SERVICE, client.url))
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), files) as site, sync_playwright() as playwright:
+        threading.Thread(target=site.serve_forever, daemon=True).start()
+        origin = f"http://127.0.0.1:{site.server_port}"
+        with serving(**server_settings(guide) | {"cors_origins": origin}) as client:
+            Path("index.html").write_text(blocks(guide, "html")[0].replace(SERVICE, client.url))
             page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET).new_page()
             page.goto(origin)
-            expect(page.locator("li")).to_have_count(100)
-            assert_are_new_names([name.lower() for name in page.locator("li").all_inner_texts()], known)
-        game.shutdown()
+            yield page, client
+        site.shutdown()
+
+
+@pytest.mark.browser
+def test_the_name_generators_page():
+    from playwright.sync_api import expect
+
+    known = train_names()
+    with in_a_browser(NAMES) as (page, _):
+        expect(page.locator("li")).to_have_count(100)
+        assert_are_new_names([name.lower() for name in page.locator("li").all_inner_texts()], known)
+
+
+def train_titles():
+    """On made-up titles with the odd ones among them, briefly."""
+    rows = enumerate([*itertools.islice(titles(seed=0), 1000), *ODD_TITLES])
+    with Path("products.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("sku", "title"), *rows])
+    brief = "--steps", 120, "--blocks", 1, "--batch", 16, "--threads", 1
+    letterpress("train", *arguments(TITLES, "train"), *brief)
+
+
+def test_from_a_table_of_titles_to_completions_and_odd_lines(capsys):
+    train_titles()
+    _, completing, scoring = blocks(TITLES, "sh")
+    with serving(**server_settings(TITLES)) as client:
+        lines = [each["line"] for each in json.loads(shell(completing, client))["lines"]]
+        shell(scoring, client)
+    assert len(set(lines)) == 5 and all(line.startswith("Acme Wi") for line in lines)
+    exec(blocks(TITLES, "python")[0], {})
+    assert set(ODD_TITLES) <= set(map(str.strip, capsys.readouterr().out.splitlines()))
+
+
+@pytest.mark.browser
+def test_the_dropdown_of_titles():
+    from playwright.sync_api import expect
+
+    train_titles()
+    with in_a_browser(TITLES) as (page, client):
+        lines = [each["line"] for each in client.ask("/complete-line", prompt="Acme Wi")["lines"]]
+        page.get_by_label("Product").press_sequentially("Acme Wi")
+        expect(page.locator("option")).to_have_text(lines)
+        page.get_by_label("Suggestions").select_option(index=1)
+        expect(page.get_by_label("Product")).to_have_value(lines[1].strip())
 
 
 def test_the_keyboard(client):
