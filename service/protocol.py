@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from typing import Any
+from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -11,8 +11,36 @@ from letterpress.service.http.errors import HeadersTooLarge, Malformed, TooSlow,
 
 MAX_HEADER_BYTES, MAX_HEADERS = 64 * 1024, 128
 MAX_PIPELINED = 32  # requests
+MAX_HELD_BYTES = 1 << 13  # of a reply, that wait for the end of the round
 # Java's client offers HTTP/2 by default. uvicorn declines, but its parser then drops the request's body.
 HTTP2_OFFER = re.compile(rb"\r\nupgrade: *h2c(?=\r\n)", re.IGNORECASE)
+
+
+class JoinedWrites:
+    """A transport whose small writes in one round of the event loop share a system call and a packet.
+
+    uvicorn writes a reply's headers and its body apart ("C. Next letter").
+    """
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self._transport, self._loop, self._held = transport, loop, b""
+        self.is_closing, self.abort = transport.is_closing, transport.abort
+
+    def write(self, data: bytes) -> None:
+        is_first, self._held = not self._held, self._held + data
+        if len(self._held) > MAX_HELD_BYTES:
+            self._flush()
+        elif is_first:
+            self._loop.call_soon(self._flush)
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self) -> None:
+        held, self._held = self._held, b""
+        if held and not self._transport.is_closing():
+            self._transport.write(held)
 
 
 class LimitedProtocol(HttpToolsProtocol):
@@ -27,6 +55,7 @@ class LimitedProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.transport = cast(asyncio.Transport, JoinedWrites(transport, self.loop))
         self._reading = self.loop.call_later(self._read_timeout, self._time_out)
 
     def connection_lost(self, exc: Exception | None) -> None:

@@ -1,9 +1,7 @@
 """Letterpress's own POST routes. Most are a use case of the core, as it stands."""
 
-import functools
 from typing import Any
 
-import orjson
 from pydantic import Field
 
 from letterpress.model.sampling.sampler import Draw
@@ -75,16 +73,10 @@ async def post_next_letter(model: ServedModel, caller: Caller, parameters: NextL
     return await next_letter(model, caller, parameters, list_candidates=_candidates_json)
 
 
-def _candidates_json(letters: list[str], drawn: Draw) -> orjson.Fragment:
-    """Making an object for each candidate, only to encode it, would take a fifth of the request's time."""
-    template = b",".join(map(_candidate_template, map(letters.__getitem__, drawn.candidates)))
-    numbers = orjson.dumps(drawn.probabilities)[1:-1].split(b",")
-    return orjson.Fragment(b"[%s]" % (template % tuple(numbers)))
-
-
-@functools.lru_cache(maxsize=1 << 14)
-def _candidate_template(letter: str) -> bytes:
-    return b'{"letter":%s,"probability":%%s}' % orjson.dumps(letter).replace(b"%", b"%%")
+def _candidates_json(letters: list[str], drawn: Draw) -> list[Json]:
+    """Plain dicts are made and encoded several times as fast as the library's records."""
+    pairs = zip(drawn.candidates, drawn.probabilities, strict=True)
+    return [{"letter": letters[index], "probability": probability} for index, probability in pairs]
 
 
 async def post_inspect(model: ServedModel, caller: Caller, parameters: InspectParameters) -> Any:
