@@ -82,9 +82,12 @@ class Engine:
 
     def _wake_a_worker(self) -> None:
         """With no idle worker there is nothing to do, since a busy one reads the inbox after its step."""
-        for doorbell in self._idle[-1:]:
-            if doorbell.empty():
-                doorbell.put(None)
+        try:
+            doorbell = self._idle[-1]  # not a slice: Python 3.11 can crash on one while another thread empties the list
+        except IndexError:
+            return
+        if doorbell.empty():
+            doorbell.put(None)
 
     # For the workers
 
