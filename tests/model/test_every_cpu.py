@@ -23,7 +23,8 @@ print(*compile_every_set(pathlib.Path(sys.argv[1])))
 
 
 def run(*command, **variables):
-    return subprocess.run(command, cwd=ROOT, env=os.environ | variables, capture_output=True, text=True)
+    inherited = {name: value for name, value in os.environ.items() if name != "OPENBLAS_CORETYPE"}  # of the real CPU
+    return subprocess.run(command, cwd=ROOT, env=inherited | variables, capture_output=True, text=True)
 
 
 def assert_prints_the_record(*python, folder, **variables):
