@@ -23,7 +23,8 @@ TURNS_A_SECOND = 3  # of the seconds that a figure is given
 EMPTY_APP = """
 import sys, fastapi, numba, uvicorn
 app = fastapi.FastAPI()
-app.get("/ready")(lambda: None)
+@app.get("/ready")
+async def ready(): pass
 uvicorn.run(app, port=int(sys.argv[-1]))
 """
 
