@@ -16,6 +16,7 @@ from benchmarks import (
     peer_loss,
     pressure,
     report,
+    starting,
     steering,
     training,
     words,
@@ -28,6 +29,7 @@ from letterpress.model.hardware import prepare
 
 FIGURES = {
     "latency": latency.figures,
+    "start": starting.figures,
     "floor": floor.figures,
     "overload": load_tests.overload,
     "own-code": own_code.figures,

@@ -5,8 +5,6 @@ import re
 from pathlib import Path
 
 from letterpress.model.errors import LetterpressError
-from letterpress.model.importing.hugging_face.convert import read_hugging_face
-from letterpress.model.importing.hugging_face.files import FolderFiles
 from letterpress.model.storage.folder import CONFIG, SHIPPED, cause_of, is_hugging_faces, read_model, shipped_names
 from letterpress.model.storage.model import Model
 
@@ -38,6 +36,9 @@ def folder_named(name: str) -> Path:
 def _read_folder(folder: Path, name: str | None = None) -> Model:
     """The folder may be in Hugging Face's format or in ours. `name` is the model's, if it is not the folder's."""
     if is_hugging_faces(folder):
+        from letterpress.model.importing.hugging_face.convert import read_hugging_face  # other starts do without
+        from letterpress.model.importing.hugging_face.files import FolderFiles
+
         return read_hugging_face(FolderFiles(folder, name))
     model = read_model(folder)
     model.name = name or model.name

@@ -86,7 +86,9 @@ class _FunctionCache(NullCache):
 
     def save_overload(self, signature: Any, result: Any) -> None:
         assert not result.library.has_dynamic_globals, f"{self._name} holds an address of this process"
-        self._archive[self._name] |= {_argument_types(signature): result._reduce()}
+        # The last part is each callee's environment, which only code that uses Python's objects needs. It loads slowly.
+        *parts, _environments = result._reduce()
+        self._archive[self._name] |= {_argument_types(signature): (*parts, ())}
 
 
 def _argument_types(signature: Any) -> tuple[Any, ...]:
