@@ -56,6 +56,18 @@ def test_the_commands_print_what_the_page_shows(page):
             assert read(shell(command, fresh)) == read(shown)
 
 
+def test_the_command_line_pages_commands(client):
+    one_text, whole_files = blocks("docs/command-line.md", "sh")
+    assert shell(one_text, client).startswith(
+        f"ROMEO:{client.generate(prompt='ROMEO:', seed=7, max_tokens=80)['text']}"
+    )
+    lines = ["To be", "Tu bi"]
+    Path("lines.txt").write_text("\n".join(lines))
+    for (_, *arguments), field in zip(map(str.split, whole_files.splitlines()), ("text", "prompt"), strict=True):
+        printed = letterpress(*arguments[: arguments.index(">")])
+        assert [json.loads(line)[field] for line in printed.splitlines()] == lines
+
+
 def test_the_api_pages_requests_succeed(client):
     scripts = blocks("docs/api.md", "sh")
     assert len(scripts) >= 7
