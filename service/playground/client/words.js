@@ -6,6 +6,7 @@ import { hasWords, inStrides, nextLetters } from "./questions.js";
 const SHOWN = 6;
 const LONGEST_GAP = 2; // a blank line
 const WORTH_A_SEARCH = 0.01;
+const WORTH_SHOWING = 0.001;
 const IN_WORD = /[\p{L}\p{M}\p{N}'’]/u;
 
 // Choosing a word adds its `gap` and its `rest`, and `probability` is that of both. `typed` is there already.
@@ -30,7 +31,7 @@ export async function likelyWords(signal, model, text) {
     gap += blank.letter;
     reach *= blank.probability;
   }
-  const words = found.filter(({ rest }) => /[\p{L}\p{N}]/u.test(rest));
+  const words = found.filter(({ rest, probability }) => probability >= WORTH_SHOWING && /[\p{L}\p{N}]/u.test(rest));
   return words.sort((one, other) => other.probability - one.probability).slice(0, SHOWN);
 }
 

@@ -92,7 +92,7 @@ function nameOf(position) {
 
 function summary(shares, query) {
   const keys = [...shares.keys()].slice(0, query + 1).sort((one, other) => shares[other] - shares[one]);
-  const target = (key) => `${key === query ? "itself" : nameOf(key)} (${percent(shares[key])})`;
+  const target = (key) => `${key === query ? "itself" : `${nameOf(key)} at ${key + 1}`} (${percent(shares[key])})`;
   const targets = new Intl.ListFormat("en").format(keys.slice(0, STRONGEST).map(target));
   return `Position ${query + 1}, ${nameOf(query)}, looks most at ${targets}.`;
 }

@@ -21,7 +21,7 @@ export function describeSettings({ temperature, top_k: topK, max_tokens: length,
   const settings = [
     `temperature ${temperature}`,
     `top-k ${topK || "all"}`,
-    n ? counted(n, "sample") : `length ${length}`,
+    !n && `length ${length}`, // a list's outcome counts its samples
     pattern && `pattern ${pattern}`,
     novel && "only new ones",
   ];
