@@ -42,7 +42,15 @@ ENTRIES: tuple[Any, ...] = (
     *sampler.ENTRIES,
     *portable.ENTRIES,
 )
-COMPILED_SOURCES = ("native/**/*.py", "backends/**/*.py", "sampling/**/*.py", "config.py", "window.py")
+COMPILED_SOURCES = (
+    "native/**/*.py",
+    "backends/cpu/**/*.py",
+    "backends/base.py",
+    "backends/passes.py",
+    "sampling/**/*.py",
+    "config.py",
+    "window.py",
+)
 _lock, _loaded, _log = threading.Lock(), threading.Event(), logging.getLogger(__name__)
 
 
