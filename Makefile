@@ -1,9 +1,10 @@
-PYTHON ?= python3
+# The Python for which every pinned package has a wheel. orjson and onnxruntime-genai have none for 3.15 yet.
+PYTHON_VERSION := $(shell cat .python-version)
+PYTHON ?= python$(PYTHON_VERSION)
 TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --constraint constraints.txt
-# The Pythons for which every pinned package has a wheel.
-IS_SUPPORTED := -c 'import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 14))'
+IS_SUPPORTED := -c 'import sys; sys.exit("%d.%d" % sys.version_info[:2] != "$(PYTHON_VERSION)")'
 
 # .venv is made afresh if its first install failed, or if its Python is unsupported or does not run.
 VENV_IS_GOOD := test ! -e .venv/unfinished && $(BIN)/python $(IS_SUPPORTED) && $(BIN)/pip --version
@@ -30,8 +31,11 @@ bench: .venv/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 new-venv:
-	@$(PYTHON) $(IS_SUPPORTED) \
-		|| { echo "$(PYTHON) is not Python 3.11 to 3.14; name one that is: make PYTHON=python3.12" >&2; exit 1; }
+	@$(PYTHON) $(IS_SUPPORTED) 2>/dev/null || { \
+		echo "Letterpress needs Python $(PYTHON_VERSION), and $(PYTHON) is missing or is another version."; \
+		echo "Install it, such as with 'pyenv install $(PYTHON_VERSION)' or 'brew install python@$(PYTHON_VERSION)'."; \
+		echo "Or name the one that you have: make PYTHON=/path/to/python"; \
+		exit 1; } >&2
 	rm -rf .venv && mkdir .venv && touch .venv/unfinished
 	$(PYTHON) -m venv .venv
 

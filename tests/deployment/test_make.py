@@ -54,10 +54,13 @@ def write_script(path, text):
 @pytest.fixture
 def make_run(tmp_path):
     """Lays out the toy project here, and gives a function that runs `make run` and returns what it printed."""
-    shutil.copy(ROOT / "Makefile", ".")
+    for name in ("Makefile", ".python-version"):
+        shutil.copy(ROOT / name, ".")
     Path("pyproject.toml").write_text(PYPROJECT)
     Path("backend.py").write_text(BACKEND)
     Path("constraints.txt").write_text("torch==2")
+    write_script(tmp_path / "bin/python3", "exit 1")  # the default Python is another version, and must not be used
+    write_script(tmp_path / "bin/python3.14", f'exec {sys.executable} "$@"')
     write_wheel(tmp_path, "letterpress", "1", "Requires-Dist: torch", TOY)
     write_wheel(tmp_path / "indexes/default/torch", "torch", CUDA_BUILD)
     write_wheel(tmp_path / "indexes/cpu/torch", "torch", CPU_BUILD)
@@ -66,7 +69,6 @@ def make_run(tmp_path):
         write_script(tmp_path / "bin/nvidia-smi", "true" if has_driver else "false")
         environment = {
             "PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}",
-            "PYTHON": sys.executable,
             "TORCH_INDEX": f"http://127.0.0.1:{port}/cpu",
             "PIP_INDEX_URL": f"http://127.0.0.1:{port}/default",
             "PIP_CONFIG_FILE": os.devnull,
@@ -96,11 +98,17 @@ def test_the_default_index_is_enough_when_the_cpu_index_is_silent(make_run):
         assert make_run(f"TORCH_INDEX=http://127.0.0.1:{port}")[-1] == CUDA_BUILD
 
 
-@pytest.mark.parametrize("version", [(3, 10, 13), (3, 15, 0)])
+def test_a_missing_python_is_named_with_a_way_to_install_it(make_run):
+    cause, remedy, *_ = make_run("PYTHON=no-such-python", succeeds=False)
+    assert "needs Python 3.14, and no-such-python is missing" in cause
+    assert "pyenv install 3.14" in remedy
+
+
+@pytest.mark.parametrize("version", [(3, 13, 0), (3, 15, 0)])
 def test_an_unsupported_python_is_named_and_its_venv_is_replaced(make_run, tmp_path, version):
     pretend = f"import sys; sys.version_info = {version}"
     python = write_script(tmp_path / "bin/other-python", f'exec {sys.executable} -c "{pretend}; $2"')
-    assert "other-python is not Python 3.11 to 3.14" in make_run(f"PYTHON={python}", succeeds=False)[0]
+    assert "other-python is missing or is another version" in make_run(f"PYTHON={python}", succeeds=False)[0]
     assert not Path(".venv").exists()
 
     Path(".venv/bin").mkdir(parents=True)
