@@ -45,7 +45,7 @@ def json_with_two_decimals(text):
     return json.loads(text, parse_float=lambda digits: round(float(digits), 2))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/steering.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/command-line.md", "docs/steering.md"])
 def test_the_commands_print_what_the_page_shows(page):
     examples = [each for block in blocks(page, "console") for each in block.split("$ ")[1:]]
     assert examples
