@@ -9,10 +9,10 @@ from letterpress.service.errors import Overloaded, TooMuchWork, Unavailable
 MIB = 1 << 20
 USABLE_TIME = 0.8  # of the deadline, that accepted work may fill
 SHARE_FOR_ANY = 7 / 8  # of the queue; the rest is kept for work that is much shorter than what fills it
-MUCH_SHORTER = 4  # times
+TIMES_SHORTER_FOR_THE_REST = 4
 # A request must leave free so many times its own memory, up to a share of the whole. So large ones never take the
 # room that small ones need.
-ROOM_FOR_SMALLER, SPARE_SHARE = 16, 0.25
+ROOM_FOR_SMALLER, SPARE_MEMORY_SHARE = 16, 0.25
 
 
 class Admission:
@@ -48,7 +48,8 @@ class Admission:
         others = [other.model.throughput.likely_seconds(other.remaining) for other in self.requests]
         if seconds + sum([min(seconds, other) for other in others]) > USABLE_TIME * self._deadline:
             raise Overloaded("the server has too much work to finish this request in time; try again shortly")
-        if len(others) >= SHARE_FOR_ANY * self._max_queue and MUCH_SHORTER * seconds > sum(others) / len(others):
+        is_nearly_full = len(others) >= SHARE_FOR_ANY * self._max_queue
+        if is_nearly_full and TIMES_SHORTER_FOR_THE_REST * seconds > sum(others) / len(others):
             raise Overloaded("the server has too many long requests in progress; try again shortly")
 
 
@@ -60,7 +61,7 @@ class RequestMemory:
 
     def take(self, size: int, held: int, remedy: str) -> None:
         """Count so many more bytes for a request that holds `held` already, or refuse it."""
-        total, spare = held + size, SPARE_SHARE * self.limit
+        total, spare = held + size, SPARE_MEMORY_SHARE * self.limit
         if total > self.limit - spare:
             raise TooMuchWork(
                 f"this request needs {total / MIB:,.0f} MiB of memory, and the limit for one is "

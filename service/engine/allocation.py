@@ -12,8 +12,8 @@ from letterpress.service.engine.prefixes import BLOCK
 from letterpress.service.engine.request import Request
 from letterpress.service.engine.sequence import Sequence
 
-MUCH_SHORTER = 2  # times
-SPARE_SHARE = 0.25  # of the slots and their memory, which is left for the first slot of a new request
+TIMES_SHORTER_TO_PASS = 2
+SPARE_SLOT_SHARE = 0.25  # of the slots and their memory, which is left for the first slot of a new request
 
 _remaining = attrgetter("remaining")
 
@@ -45,7 +45,7 @@ class Allocator:
     def _is_much_shorter(self, request: Request) -> bool:
         if self._longest_held is None:
             self._longest_held = max([other.remaining for other in self._requests if other.slots], default=0.0)
-        return MUCH_SHORTER * request.remaining <= self._longest_held
+        return TIMES_SHORTER_TO_PASS * request.remaining <= self._longest_held
 
     def _preempt_for(self, request: Request, sequence: Sequence) -> bool:
         """Whether there is room now. What a preempted sequence has computed stays until its memory is needed."""
@@ -57,7 +57,7 @@ class Allocator:
                 if other.ready and not other.was_preempted and (other.model is request.model or not kv_cache.is_full)
             ]
             longest = max(holders, key=_remaining, default=None)
-            if longest is None or longest.remaining < MUCH_SHORTER * request.remaining:
+            if longest is None or longest.remaining < TIMES_SHORTER_TO_PASS * request.remaining:
                 return False
             longest.was_preempted = True
             longest.waiting.appendleft(longest.ready.pop())
@@ -73,7 +73,7 @@ def free(request: Request, sequence: Sequence, is_sound: bool = True) -> None:
 
 def _has_room(request: Request, sequence: Sequence) -> bool:
     leaves_spare = request.slots or request.was_preempted
-    return request.model.kv_cache.has_room(sequence.max_cached, 1 - SPARE_SHARE if leaves_spare else 1)
+    return request.model.kv_cache.has_room(sequence.max_cached, 1 - SPARE_SLOT_SHARE if leaves_spare else 1)
 
 
 def _awaits_a_sibling(request: Request) -> bool:

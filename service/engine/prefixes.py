@@ -7,7 +7,7 @@ prompt by guessing it a letter at a time. So between requests, reuse ends at one
 from collections.abc import Sequence
 
 BLOCK = 32  # tokens
-MAX_WORD_LENGTH = 16  # tokens
+MAX_WORD_TOKENS = 16
 
 
 def common_length(one: list[int], other: list[int]) -> int:
@@ -40,7 +40,7 @@ def last_checkpoint(cached: list[int], prompt_length: int, common: int, pieces: 
 
 
 def _last_word_start(tokens: list[int], end: int, pieces: Sequence[bytes]) -> int:
-    earliest = max(end - MAX_WORD_LENGTH, 0)
+    earliest = max(end - MAX_WORD_TOKENS, 0)
     for at in range(end - 1, earliest, -1):
         if pieces[tokens[at]][:1].isspace():
             return at
