@@ -19,7 +19,7 @@ HTTP2_OFFER = re.compile(rb"\r\nupgrade: *h2c(?=\r\n)", re.IGNORECASE)
 class JoinedWrites:
     """A transport whose small writes in one round of the event loop share a system call and a packet.
 
-    uvicorn writes a reply's headers and its body apart ("C. Next letter").
+    uvicorn writes a reply's headers and its body apart, which slows the benchmark "C. Next letter".
     """
 
     def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
@@ -87,7 +87,7 @@ class LimitedProtocol(HttpToolsProtocol):
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
-        """The rest of a refused upload is dropped, and only as fast as the app asks for it ("pressure")."""
+        """The rest of a refused upload is dropped, only as fast as the app asks for it (benchmark "pressure")."""
         if self.cycle.response_started and not self.cycle.response_complete:
             self.flow.pause_reading()
             body = b""

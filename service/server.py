@@ -21,12 +21,13 @@ from letterpress.service.logs import RequestLog, configure_logs
 from letterpress.service.protocol import LimitedProtocol
 from letterpress.service.settings import ServerSettings, Settings
 
-GIL_TURN = 0.001  # seconds; Python's 5 ms would leave a core idle between steps ("C. Next letter")
+GIL_TURN = 0.001  # seconds; Python's 5 ms would leave a core idle between steps (benchmark "C. Next letter")
 BACKLOG, OPEN_FILES = 4096, 16384
 # uvloop accepts one connection from each socket in a round of the loop, so we give it copies of ours. With one, a probe
-# would wait for as many rounds as there are connections ahead of it ("pressure").
+# would wait for as many rounds as there are connections ahead of it (benchmark "pressure").
 ACCEPTED_AT_ONCE = 32
-RECEIVE_BUFFER = 1 << 16  # bytes; about so much of an upload is in memory before the app can refuse it ("pressure")
+# About so many bytes of an upload are in memory before the app can refuse it (benchmark "pressure").
+RECEIVE_BUFFER = 1 << 16
 log = logging.getLogger(__name__)
 
 

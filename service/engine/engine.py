@@ -83,7 +83,7 @@ class Engine:
     def _wake_a_worker(self) -> None:
         """With no idle worker there is nothing to do, since a busy one reads the inbox after its step."""
         try:
-            doorbell = self._idle[-1]  # not a slice: Python 3.11 can crash on one while another thread empties the list
+            doorbell = self._idle[-1]  # another thread may empty the list at any moment
         except IndexError:
             return
         if doorbell.empty():

@@ -19,9 +19,10 @@ from letterpress.service.engine.sequence import Sequence
 from letterpress.service.engine.step import Step
 
 MAX_SHARE = 1 / 3
-IDLE_AFTER = 0.02  # seconds since two requests last overlapped ("2 streams", and a light request beside a heavy one)
-# In a small model, Python's work for each row rivals the model's ("256 streams"). So its steps hold only so many rows,
-# and each row decodes as far as if fewer still shared the budget.
+# Seconds since two requests last overlapped (benchmarks "2 streams", and a light request beside a heavy one).
+IDLE_AFTER = 0.02
+# In a small model, Python's work for each row rivals the model's (benchmark "256 streams"). So its steps hold only so
+# many rows, and each row decodes as far as if fewer still shared the budget.
 MAX_SMALL_ROWS, MAX_SMALL_SHARES = 16, 6
 
 _due = attrgetter("due")

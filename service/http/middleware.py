@@ -72,7 +72,10 @@ class Gateway:
         self._report(request_id, method, label, exchange.model, exchange.status, seconds)
 
     async def _pace_refusals(self) -> None:
-        """Clients that retry at once would spend the cores on 429s, so a flood is answered slowly ("overload")."""
+        """Clients that retry at once would spend the cores on 429s, so a flood is answered slowly.
+
+        The benchmark "overload" measures this.
+        """
         now = time.monotonic()
         self._next_refusal = min(max(self._next_refusal, now - 0.2) + 1 / REFUSALS_A_SECOND, now + 1)
         await asyncio.sleep(self._next_refusal - now)
