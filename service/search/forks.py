@@ -35,7 +35,7 @@ class Forks:
         self.surprise = -float(logprobs.max(axis=1).sum())  # of each fork's likeliest token, in nats, added up
 
         passed = [fork for fork, (path, taken) in enumerate(self._places) if taken < len(path.onward)]
-        onward = passed, [token for path in paths for token in path.onward]
+        onward = passed, [token for path in paths for token in path.onward]  # an index by [fork, token]
         # By [fork, token]: of coming to the fork and turning off with the token. The one that was read there has 0.
         self.probabilities = np.exp(logprobs, dtype=np.float64)
         chances, arrivals = iter(self.probabilities[onward].tolist()), []
@@ -53,7 +53,8 @@ class Forks:
         """The branches at these flat indices of the probabilities."""
         pieces = self._tokenizer.pieces
         forks, tokens = (each.tolist() for each in np.divmod(indices, len(pieces)))
-        beyonds, stems = ({fork: of(fork) for fork in set(forks)} for of in (self.beyond, self._stem))
+        beyonds = {fork: self.beyond(fork) for fork in set(forks)}
+        stems = {fork: self._stem(fork) for fork in beyonds}
         return [
             Branch(probability, beyonds[fork] + pieces[token], stems[fork], token)
             for fork, token, probability in zip(forks, tokens, self.probabilities.take(indices).tolist(), strict=True)

@@ -16,10 +16,8 @@ class Pieces:
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.of_token = pieces = tokenizer.pieces
-        self.bytes = np.frombuffer(b"".join(pieces), np.uint8)
-        self.lengths = np.fromiter(map(len, pieces), np.int64, len(pieces))
-        self.ends = np.cumsum(self.lengths)
-        self.starts = self.ends - self.lengths
+        self.bytes, offsets = tokenizer.joined_pieces
+        self.starts, self.ends, self.lengths = offsets[:-1], offsets[1:], np.diff(offsets)
         self.is_text = self.lengths > 0
         self.is_text[[*tokenizer.ends, *tokenizer.special]] = False
         self.is_boundary = np.zeros(len(pieces), bool)  # between two texts

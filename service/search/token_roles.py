@@ -17,8 +17,9 @@ class TokenRoles:
             self._is_end[offset] = letter not in (None, NOT_UTF8) and not span.holds(letter or "")
         self._ends_before = np.concatenate([[0], np.cumsum(self._is_end, dtype=np.int32)])
 
-        ends, self.closes, self.goes_on = roles = np.zeros((3, len(pieces.of_token)), bool)
+        roles = np.zeros((3, len(pieces.of_token)), bool)
         roles[:, pieces.is_text] = self.past(np.flatnonzero(pieces.is_text), 0)
+        ends, self.closes, self.goes_on = roles
         ends |= ~pieces.is_text if span.ends_at_any_special_token else pieces.is_boundary
         self.ending, self.any_closes = np.flatnonzero(ends), bool(self.closes.any())
 
