@@ -11,7 +11,7 @@ from typing import Any
 from letterpress.model.errors import DoesNotFit, LetterpressError
 from letterpress.model.importing.foreign_tokenizers.from_sentencepiece import are_equally_likely, from_sentencepiece
 from letterpress.model.importing.foreign_tokenizers.from_tiktoken import from_tiktoken
-from letterpress.model.importing.hugging_face.tokenizer import from_transformers
+from letterpress.model.importing.hugging_face.tokenizer import from_transformers, listed_ends
 from letterpress.model.tokenizers.chat import default_template
 from letterpress.model.tokenizers.custom.codec import Codec
 from letterpress.model.tokenizers.custom.tokenizer import CustomTokenizer
@@ -79,8 +79,8 @@ def _named_ends(vocabulary: Any, size: int) -> list[int]:
 
 def _generation_ends(model: Any) -> list[int]:
     """The tokens at which a transformers model's `generate` stops."""
-    ends = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
-    return [] if ends is None else [ends] if isinstance(ends, int) else list(ends)
+    config = getattr(model, "generation_config", None)
+    return listed_ends(getattr(config, "eos_token_id", None))
 
 
 def _converted(conversion: Callable[[], SubwordTokenizer], size: int) -> SubwordTokenizer:

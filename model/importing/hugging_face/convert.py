@@ -12,7 +12,7 @@ from letterpress.model.config import Architecture
 from letterpress.model.errors import DoesNotFit, LetterpressError
 from letterpress.model.importing.hugging_face.architectures import Translation, translate
 from letterpress.model.importing.hugging_face.files import FolderFiles
-from letterpress.model.importing.hugging_face.tokenizer import read_tokenizer
+from letterpress.model.importing.hugging_face.tokenizer import listed_ends, read_tokenizer
 from letterpress.model.storage.folder import cause_of
 from letterpress.model.storage.model import Defaults, Model
 from letterpress.model.storage.tensors import LazyTensors
@@ -65,7 +65,7 @@ def _end_tokens(files: FolderFiles, config: dict[str, Any], translation: Transla
     ends = files.json("generation_config.json").get("eos_token_id")
     if ends is None:
         ends = config.get("eos_token_id", translation.default_end)
-    return ends if isinstance(ends, list) else [] if ends is None else [ends]
+    return listed_ends(ends)
 
 
 class _Weights:

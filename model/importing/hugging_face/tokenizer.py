@@ -1,7 +1,7 @@
 """The tokenizer that transformers would build from a model's files, or that it has built."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from letterpress.model.errors import LetterpressError
@@ -51,6 +51,13 @@ def from_transformers(tokenizer: Any, table_rows: int, ends: Sequence[int] = ())
     library, named = load_library(json.loads(tokenizer.backend_tokenizer.to_str())), tokenizer.special_tokens_map
     template = default_template(tokenizer.chat_template, named)
     return _for_table(library, table_rows, wrapping_tokens(library)[0], ends, named, template)
+
+
+def listed_ends(eos_token_id: int | Iterable[int] | None) -> list[int]:
+    """transformers records no end token, one, or several."""
+    if eos_token_id is None:
+        return []
+    return list(eos_token_id) if isinstance(eos_token_id, Iterable) else [eos_token_id]
 
 
 def _for_table(
