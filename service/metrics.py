@@ -92,8 +92,8 @@ class Metrics(Collector):
             reloads.add_metric([result], count)
         yield reloads
         requests = self._registry.request_memory
-        caches = {model.engine.kv_memory for model in self._registry.by_name.values()}
-        held, limit = sum([cache.held for cache in caches]), sum([cache.limit for cache in caches])
+        memories = {model.engine.kv_memory for model in self._registry.by_name.values()}
+        held, limit = sum([each.held for each in memories]), sum([each.limit for each in memories])
         share = (held + requests.used) / (limit + requests.limit)
         yield GaugeMetricFamily(PREFIX + "memory_budget_usage_ratio", "The share that requests hold.", share)
 

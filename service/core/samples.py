@@ -87,10 +87,8 @@ async def specify_samples(
     window, stops = model.window(parameters), stop_sequences(parameters)
     if stops:
         sampling = sampling._replace(stops=Stops.of(stops, model.tokenizer.joined_pieces))
-    max_tokens, top = (
-        _max_tokens(model, parameters, sampling),
-        top_logprobs and min(top_logprobs, model.vocabulary_size),
-    )
+    max_tokens = _max_tokens(model, parameters, sampling)
+    top = None if top_logprobs is None else min(top_logprobs, model.vocabulary_size)
     specs = [SampleSpec(prompt, prompt.context, window, sampling, max_tokens, stops, top) for prompt in prompts]
     if parameters.heal and model.tokenizer.unit != "letter":  # a letter leaves no token unfinished
         if top_logprobs is not None:

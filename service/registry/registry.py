@@ -152,4 +152,5 @@ def _is_gone(source: Source, before: dict[Location, Loaded]) -> bool:
 
 def _weight_bytes(loaded: list[Loaded]) -> int:
     backends = [each.model.backend for each in loaded]
-    return sum(backend.weight_bytes + backend.is_drafting * backend.draft_bytes for backend in backends)
+    drafts = sum(backend.draft_bytes for backend in backends if backend.is_drafting)
+    return sum(backend.weight_bytes for backend in backends) + drafts

@@ -21,7 +21,7 @@ def from_sentencepiece(processor: Any) -> SubwordTokenizer:
     settings = read_settings(processor.serialized_model_proto())
     tokens = range(processor.get_piece_size())
     special = [token for token in tokens if processor.is_control(token) or processor.is_unknown(token)]
-    names = [UNTYPED * (token in special) + processor.id_to_piece(token) for token in tokens]
+    names = [(UNTYPED if token in special else "") + processor.id_to_piece(token) for token in tokens]
 
     library = Tokenizer(_model(processor, names, settings))
     library.add_special_tokens([names[token] for token in special])

@@ -78,7 +78,9 @@ def live_options(parts: Parts, traced: Trace) -> Options:
     """What each setting may be, as far as the forward pass has not shown it."""
     options = options_for(parts)
     # The order of use has shown which norm is which, and that all the tensors are used.
-    shown = ["attention_norm", "final_norm", *["positions"] * (parts.position_table is not None)]
+    shown = ["attention_norm", "final_norm"]
+    if parts.position_table is not None:
+        shown.append("positions")
     options |= {field: options[field][:1] for field in shown}
     if "multi_head_attention_forward" not in traced.calls:  # which hides its tensors; elsewhere a head's size is seen
         seen = [heads for heads in options["heads"] if parts.query_width // heads in traced.sizes]

@@ -24,9 +24,7 @@ class Trace:
     tensors: dict[str, np.ndarray] = field(default_factory=dict)  # the weights, in the order of their first use
     earlier_weights: dict[str, frozenset[str]] = field(default_factory=dict)  # those that each weight's input came from
     factors: Factors = field(default_factory=Factors)
-    calls: set[str] = field(
-        default_factory=set
-    )  # the names of torch functions, and "a, b" where b was given a's result
+    calls: set[str] = field(default_factory=set)  # torch functions' names, and "a, b" where b was given a's result
     sizes: set[int] = field(default_factory=set)  # of the results' axes
     floats: set[float] = field(default_factory=set)  # the plain ones among the arguments
 

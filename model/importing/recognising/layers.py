@@ -62,7 +62,10 @@ def layers_of(tensors: Mapping[str, np.ndarray]) -> list[Layer]:
         tensor = _checked(name, tensor)
         # in_proj_weight belongs to a layer in_proj. But head_weight, beside a module named head, is another tensor.
         joined = re.fullmatch("(.+)_(weight|bias)", name)
-        module, last = joined.groups() if joined and joined[1] not in modules else name.rpartition(".")[::2]
+        if joined and joined[1] not in modules:
+            module, last = joined.groups()
+        else:
+            module, _, last = name.rpartition(".")
         if last in WEIGHT_NAMES | BIAS_NAMES:
             layer, kind = module, "bias" if last in BIAS_NAMES else "weight"
         elif tensor.ndim == 1 and vectors_in[module] <= 2:  # a home-made norm has its gain and then its bias
