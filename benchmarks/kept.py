@@ -9,7 +9,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import psutil
@@ -21,7 +20,6 @@ from letterpress.model.hardware import usable_cores
 KEPT = Path.home() / ".cache" / "letterpress-benchmarks"
 MAX_OTHER_WORK = 0.1  # cores that other programs may keep busy during a trial that is kept
 TRIAL_SECONDS, TRIAL_TURNS = 0.25, 2  # for a peer in this process
-Setting = TypeVar("Setting")
 
 
 def written_once(path: Path, write: Callable[[Path], None]) -> Path:
@@ -41,7 +39,7 @@ class Trials:
         machine = f"{binding.get_host_cpu_name()} {binding.get_host_cpu_features().flatten()} {usable_cores()}"
         self._file = folder / f"trials-{hashlib.sha256(f'{machine} {build}'.encode()).hexdigest()[:16]}.json"
 
-    def fastest(
+    def fastest[Setting](
         self, workload: Workload, settings: Sequence[Setting], trial: Callable[[Setting], Measurement], turns: int = 1
     ) -> Setting:
         """The setting that does best in short trials, taken in turn. Only that one is then timed in full."""
@@ -56,7 +54,7 @@ class Trials:
                 print(f"{workload.name}: other programs ran during a trial, so it is not kept", file=sys.stderr)
         return max(settings, key=lambda setting: rates[str(setting)])
 
-    def fastest_use_of_cores(
+    def fastest_use_of_cores[Setting](
         self, workload: Workload, settings: Sequence[Setting], trial: Callable[[Setting], Measurement], turns: int = 1
     ) -> Setting:
         """Whether one stream gains from more threads changes with where virtual cores lie, so that is never kept."""
@@ -81,7 +79,7 @@ class Trials:
         return lambda seconds: run(seconds)._replace(setting=f"{precision}, {workers} x {threads} threads")
 
 
-def _rates(settings: Sequence[Setting], trial: Callable[[Setting], Measurement], turns: int) -> np.ndarray:
+def _rates[Setting](settings: Sequence[Setting], trial: Callable[[Setting], Measurement], turns: int) -> np.ndarray:
     return np.mean([[trial(setting).rate for setting in settings] for _ in range(turns)], axis=0)
 
 

@@ -31,10 +31,7 @@ class Fields(BaseModel):
         return given
 
 
-Checked = TypeVar("Checked", bound=BaseModel)
-
-
-def validate(kind: type[Checked], given: dict[str, Any], from_text: bool = False) -> Checked:
+def validate[Checked: BaseModel](kind: type[Checked], given: dict[str, Any], from_text: bool = False) -> Checked:
     """`from_text` lets "3" stand for 3."""
     try:
         return kind.model_validate(given, strict=not from_text)

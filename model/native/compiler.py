@@ -1,7 +1,7 @@
 """How functions are compiled: with which of Numba's options, and for which instructions."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -10,8 +10,6 @@ from numba.core.codegen import JITCPUCodegen
 from numba.core.registry import CPUDispatcher, CPUTarget, cpu_target
 
 from letterpress.model.native.instruction_sets import CHOSEN, IS_X86
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class _Codegen(JITCPUCodegen):
@@ -38,29 +36,29 @@ def constant(value: int | bool) -> Any:
     return np.array(value)[()]
 
 
-def _jit(function: Function, no_cfunc_wrapper: bool = True, **options: bool) -> Function:
+def _jit[Function: Callable[..., Any]](function: Function, no_cfunc_wrapper: bool = True, **options: bool) -> Function:
     # No fastmath: a sum is never reordered, which keeps the bits the same on every path.
     # No runtime: nothing allocates, and threads do not fight over shared arrays' reference counts.
     common = {"nopython": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": no_cfunc_wrapper}
     return cast(Function, _Dispatcher(function, targetoptions=common | options))
 
 
-def compiled(function: Function) -> Function:
+def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that only compiled code calls."""
     return _jit(function, no_cpython_wrapper=True)
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a small function of a hot loop into each of its compiled callers."""
     return _jit(function, no_cpython_wrapper=True, forceinline=True)
 
 
-def entry(function: Function) -> Function:
+def entry[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a short function that Python calls too."""
     return _jit(function)
 
 
-def entry_without_gil(function: Function) -> Function:
+def entry_without_gil[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a long-running function that Python calls, and release the GIL while it runs."""
     return _jit(function, nogil=True)
 

@@ -1,6 +1,7 @@
 """A model on a serving backend, whose KV cache writes samples four times as fast as torch does on a CPU."""
 
 from collections.abc import Sequence
+from itertools import batched
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,5 +52,4 @@ class Writer:
             )
             for index, prompt in enumerate(prompts)
         ]
-        batches = [rows[start : start + SLOTS] for start in range(0, len(rows), SLOTS)]
-        return [result for batch in batches for result in self._backend.advance(batch)]
+        return [result for batch in batched(rows, SLOTS) for result in self._backend.advance(batch)]

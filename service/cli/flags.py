@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections.abc import Callable, Collection, Iterator
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 from pydantic import BaseModel
@@ -12,10 +12,10 @@ from pydantic.fields import FieldInfo
 from letterpress.model.errors import LetterpressError
 from letterpress.service.validation import validate
 
-Command = TypeVar("Command", bound=Callable[..., None])
 
-
-def with_flags(kind: type[BaseModel], once: Collection[str] = ()) -> Callable[[Command], Command]:
+def with_flags[Command: Callable[..., None]](
+    kind: type[BaseModel], once: Collection[str] = ()
+) -> Callable[[Command], Command]:
     """They arrive in the command's `**flags`. A list's flag may be repeated, unless it is named in `once`."""
 
     def add(command: Command) -> Command:

@@ -13,7 +13,7 @@ from letterpress.service.core.long_texts import BYTES_TO_ENCODE, PIECE, encode_a
 from letterpress.service.core.parameters import TextParameters
 from letterpress.service.core.results import PromptChanges
 from letterpress.service.core.served import ServedModel
-from letterpress.service.engine.callers import Caller, Outcome
+from letterpress.service.engine.callers import Caller
 from letterpress.service.errors import InvalidRequest, UnknownLetter
 from letterpress.service.search.continuations import MAX_BACKED_UP
 from letterpress.service.search.spans import MAX_LINE_LENGTH
@@ -78,7 +78,7 @@ async def decode_ids(
         yield piece, decoder.decode(tokenizer.utf8(piece), final=start + PIECE >= len(tokens))
 
 
-async def encode_aside(caller: Caller, text: str, encode: Callable[[], Outcome]) -> Outcome:
+async def encode_aside[Outcome](caller: Caller, text: str, encode: Callable[[], Outcome]) -> Outcome:
     """Tokenize a text that cannot be cut up. That takes long, and far more memory than the text does."""
     caller.charge(BYTES_TO_ENCODE * len(text.encode()), SHORTER)
     return await caller.offload(encode)

@@ -11,13 +11,11 @@ import types
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from letterpress.service.engine.request import Request
 
 MAX_AT_ONCE = 64  # requests in progress, of one call with a list of texts
-
-Outcome = TypeVar("Outcome")
 
 
 class Caller(ABC):
@@ -34,7 +32,7 @@ class Caller(ABC):
         """Call this before a millisecond or more of Python's own work, so that other requests keep moving."""
 
     @abstractmethod
-    async def offload(self, work: Callable[[], Outcome]) -> Outcome:
+    async def offload[Outcome](self, work: Callable[[], Outcome]) -> Outcome:
         """Do long work that cannot be cut up. It must mostly run without the GIL."""
 
     # Only a server has limits, so its caller overrides these.
@@ -69,7 +67,7 @@ class AsyncCaller(Caller):
         async with _turns(self.loop):
             await asyncio.sleep(0)
 
-    async def offload(self, work: Callable[[], Outcome]) -> Outcome:
+    async def offload[Outcome](self, work: Callable[[], Outcome]) -> Outcome:
         return await asyncio.to_thread(work)
 
     def _resume(self) -> None:
@@ -88,7 +86,7 @@ class BlockingCaller(Caller):
     def __init__(self) -> None:
         self._wakings: SimpleQueue[None] = SimpleQueue()  # unlike an Event, this is safe against Ctrl-C
 
-    def run(self, use_case: Awaitable[Outcome]) -> Outcome:
+    def run[Outcome](self, use_case: Awaitable[Outcome]) -> Outcome:
         with contextlib.closing(use_case.__await__()) as steps:
             try:
                 while True:
@@ -97,7 +95,7 @@ class BlockingCaller(Caller):
             except StopIteration as finished:
                 return finished.value
 
-    def run_each(self, use_cases: Iterable[Awaitable[Outcome]]) -> Iterator[Outcome]:
+    def run_each[Outcome](self, use_cases: Iterable[Awaitable[Outcome]]) -> Iterator[Outcome]:
         """Yield their outcomes in order. Each goes on until it waits for the engine, so that they share its steps."""
         unstarted, yielded = enumerate(use_cases), 0
         running: dict[int, Generator[Any, Any, Outcome]] = {}
@@ -137,7 +135,7 @@ class BlockingCaller(Caller):
     async def take_turn(self) -> None:
         """Threads take turns by themselves."""
 
-    async def offload(self, work: Callable[[], Outcome]) -> Outcome:
+    async def offload[Outcome](self, work: Callable[[], Outcome]) -> Outcome:
         return work()
 
     def _sleep(self) -> None:

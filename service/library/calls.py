@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import weakref
 from collections.abc import Awaitable, Callable, Iterator
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import Any, overload
 
 import numpy as np
 
@@ -14,9 +14,6 @@ from letterpress.service.engine.engine import CLOSED
 from letterpress.service.errors import InvalidRequest, RequestError, Unavailable
 from letterpress.service.registry.registry import Registry
 from letterpress.service.validation import validate
-
-Keywords = ParamSpec("Keywords")
-Result = TypeVar("Result")
 
 
 class Session:
@@ -32,7 +29,7 @@ class Session:
         raise Unavailable(CLOSED)
 
 
-class _Method(Generic[Keywords, Result]):
+class _Method[**Keywords, Result]:
     def __init__(
         self,
         session: Session,
@@ -58,7 +55,7 @@ class _Method(Generic[Keywords, Result]):
             raise type(error)(f"{name}[{index}]: {str(error).removeprefix(f'{name}: ')}", error.param) from None
 
 
-class BlockingMethod(_Method[Keywords, Result]):
+class BlockingMethod[**Keywords, Result](_Method[Keywords, Result]):
     @overload
     def __call__(self, texts: list[str], /, *args: Keywords.args, **fields: Keywords.kwargs) -> list[Result]: ...
     @overload
@@ -84,7 +81,7 @@ class BlockingMethod(_Method[Keywords, Result]):
         return caller.run_each(map(run_or_refuse, texts))
 
 
-class AsyncMethod(_Method[Keywords, Result]):
+class AsyncMethod[**Keywords, Result](_Method[Keywords, Result]):
     @overload
     async def __call__(self, texts: list[str], /, *args: Keywords.args, **fields: Keywords.kwargs) -> list[Result]: ...
     @overload

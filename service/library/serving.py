@@ -3,7 +3,7 @@
 import threading
 import time
 import weakref
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from fastapi import FastAPI
 
@@ -13,8 +13,6 @@ from letterpress.service.library.calls import Session, fields_of
 from letterpress.service.server import Server, bind
 from letterpress.service.settings import AppSettings, ModelSettings, ServerSettings
 from letterpress.service.validation import validate
-
-Checked = TypeVar("Checked", bound=AppSettings)
 
 
 def app_for(models: list[str | Session], keywords: dict[str, Any]) -> FastAPI:
@@ -67,7 +65,7 @@ class BackgroundServer:
         return f"<Letterpress {'at ' + self.url if self._thread.is_alive() else 'server, stopped'}>"
 
 
-def _settings(kind: type[Checked], keywords: dict[str, Any], sessions: list[Session]) -> Checked:
+def _settings[Checked: AppSettings](kind: type[Checked], keywords: dict[str, Any], sessions: list[Session]) -> Checked:
     """A loaded model keeps the settings that it was loaded with."""
     if sessions:
         if too_late := sorted(keywords.keys() & ModelSettings.model_fields.keys()):

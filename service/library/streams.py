@@ -3,14 +3,14 @@
 import weakref
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from letterpress.service.core.generate import Generation, start_generation
 from letterpress.service.core.parameters import GenerateParameters
 from letterpress.service.core.results import GenerateResult
 from letterpress.service.engine.callers import AsyncCaller, BlockingCaller, Caller
 from letterpress.service.engine.handle import NewText
-from letterpress.service.library.calls import Keywords, Session, fields_of, signature_of
+from letterpress.service.library.calls import Session, fields_of, signature_of
 from letterpress.service.validation import validate
 
 
@@ -88,10 +88,7 @@ class AsyncStream(_Pieces, AsyncIterator[Piece]):
         self.close()
 
 
-AnyStream = TypeVar("AnyStream", Stream, AsyncStream)
-
-
-class StreamMethod(Generic[Keywords, AnyStream]):
+class StreamMethod[**Keywords, AnyStream: (Stream, AsyncStream)]:
     """Continue a prompt, and yield the text as it appears."""
 
     def __init__(self, session: Session, kind: Callable[Keywords, Any], stream_class: type[AnyStream]) -> None:
