@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from letterpress.model.errors import LetterpressError
+from letterpress.model.storage.files import exists
 from letterpress.model.storage.folder import CONFIG, SHIPPED, cause_of, is_hugging_faces, read_model, shipped_names
 from letterpress.model.storage.model import Model
 
@@ -18,11 +19,11 @@ def open_model(name: str | None) -> Model:
         return read_model(SHIPPED / DEFAULT)
     folder = folder_named(name)
     try:
-        if name in shipped_names() and not (folder / CONFIG).exists():
+        if name in shipped_names() and not exists(folder / CONFIG):
             return read_model(SHIPPED / name)
         if folder.is_dir():
             return _read_folder(folder)
-        if folder.is_file():
+        if exists(folder):
             raise LetterpressError(f"{name} is a file, not a model folder; `letterpress import` converts a checkpoint")
     except OSError as error:
         raise LetterpressError(f"cannot read the model in {name}: {cause_of(error)}") from error

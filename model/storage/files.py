@@ -1,10 +1,19 @@
-"""Writing files so that a crash leaves the old content or the new, never a part."""
+"""Looking for files, and writing them so that a crash leaves the old content or the new, never a part."""
 
 import contextlib
 import fcntl
 import os
 from collections.abc import Iterator
 from pathlib import Path
+
+
+def exists(path: Path) -> bool:
+    """Whether the path is there. Where this user may not look it raises, while `Path.exists` would answer no."""
+    try:
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return False
+    return True
 
 
 def make_folder(folder: Path) -> None:

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from letterpress.model.config import Architecture
 from letterpress.model.errors import LetterpressError
-from letterpress.model.storage.files import make_folder
+from letterpress.model.storage.files import exists, make_folder
 from letterpress.model.storage.known_lines import KnownLines
 from letterpress.model.storage.model import Defaults, Model, Verification
 from letterpress.model.storage.pair import CONFIG, WEIGHTS, read_pair, write_pair
@@ -89,7 +89,7 @@ def cause_of(error: Exception) -> str:
 def read_model(folder: Path) -> Model:
     """The weights are checked here one at a time, and stay on the disk until a backend asks for them."""
     try:
-        if not folder.is_dir():
+        if not (exists(folder) and folder.is_dir()):
             raise LetterpressError("there is no model folder of that name")
         return _read_model(folder)
     except Exception as error:  # a folder that is damaged, or half copied, can fail in any way
@@ -146,7 +146,7 @@ def check_vacant(folder: Path, replace: bool = False, how_to_replace: str = "--f
     """Refuse to write over a model unasked, and ever to write over another program's files of the same names."""
     if folder.exists() and not folder.is_dir():
         raise LetterpressError(f"{folder} is a file; name a folder to write the model to")
-    present = [name for name in (CONFIG, WEIGHTS) if (folder / name).exists()]
+    present = [name for name in (CONFIG, WEIGHTS) if exists(folder / name)]
     for name in present:
         if not _is_ours(folder, name):
             raise LetterpressError(

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from letterpress.model.errors import LetterpressError
-from letterpress.model.storage.files import make_folder, write_atomically
+from letterpress.model.storage.files import exists, make_folder, write_atomically
 from letterpress.model.storage.folder import check_vacant, read_model, write_model
 from letterpress.model.storage.model import Model
 from letterpress.model.storage.pair import CONFIG, WEIGHTS, remove_pair
@@ -43,7 +43,7 @@ class RunFolder:
     @classmethod
     def of_saved_run(cls, out: Path) -> "RunFolder":
         folder = cls(out, is_replacement=(out / REPLACEMENT / STATE).exists())
-        if not (folder.path / STATE).exists():
+        if not exists(folder.path / STATE):
             raise LetterpressError(f"there is no run to resume: {out / STATE} does not exist")
         return folder
 

@@ -1,7 +1,6 @@
 """From the names that a user gives to one source for each model."""
 
 import contextlib
-import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 
 from letterpress.model.locating import folder_named, open_model
 from letterpress.model.own_code.model import OwnModel
+from letterpress.model.storage.files import exists
 from letterpress.model.storage.folder import CONFIG, WEIGHTS
 from letterpress.model.storage.model import Model
 from letterpress.service.core.served import ServedModel
@@ -61,7 +61,7 @@ def open_source(location: str | LiveArguments | None, try_kernel: bool) -> Model
 
 
 def _names_a_python_file(path: Path) -> bool:
-    return path.suffix == ".py" and not os.path.isdir(path)  # noqa: PTH112 (Path's own raises where it may not look)
+    return path.suffix == ".py" and not path.is_dir()
 
 
 def _model_folders_in(folder: Path, serving: Collection[Location]) -> list[str]:
@@ -76,15 +76,15 @@ def _model_folders_in(folder: Path, serving: Collection[Location]) -> list[str]:
 
 def _holds_a_model(folder: Path) -> bool:
     try:
-        return (folder / CONFIG).exists() or (folder / WEIGHTS).exists()
-    except PermissionError:
+        return exists(folder / CONFIG) or exists(folder / WEIGHTS)
+    except OSError:
         return True  # reading it will say what is wrong
 
 
 def _stamp(folder: Path) -> tuple[object, ...] | None:
     if _names_a_python_file(folder):  # it may read its weights from anywhere, so it always counts as changed
         return (object(),)
-    if not os.path.isdir(folder):  # noqa: PTH112 (Path's own raises where it may not look)
+    if not folder.is_dir():
         return None
     files = []
     with contextlib.suppress(OSError):  # reading it will say what is wrong

@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 import json
 import os
@@ -22,6 +23,7 @@ from letterpress.model.storage.known_lines import KnownLines
 from letterpress.model.storage.model import Defaults
 from letterpress.model.storage.tensors import SafetensorsFile
 from letterpress.model.training.recipe import make_recipe
+from letterpress.service.registry.sources import find_sources
 from tests.harness import LETTERS, SHAKESPEARE, STORY, random_model
 from tests.oracle import Oracle
 
@@ -170,6 +172,34 @@ def test_an_unreadable_file_gets_its_remedy(odd_folder, monkeypatch):
     monkeypatch.setattr(os, "open", refuse)
     with pytest.raises(LetterpressError, match=r"model.safetensors; .*chmod -R a\+rX"):
         open_model(str(odd_folder))
+
+
+@contextlib.contextmanager
+def locked_out_of(folder):
+    """Root may look anywhere, so it acts as another user meanwhile."""
+    user = os.geteuid()
+    Path.cwd().chmod(0o755)
+    folder.chmod(0)
+    os.seteuid(user or 65534)
+    try:
+        yield
+    finally:
+        os.seteuid(user)
+        folder.chmod(0o755)
+
+
+@pytest.mark.parametrize(("name", "locked"), [("story", "story"), ("mine/model", "mine"), ("mine/model", "mine/model")])
+def test_a_locked_folder_is_not_taken_for_a_missing_one(odd_folder, name, locked):
+    shutil.copytree(odd_folder, name)
+    with locked_out_of(Path(locked)), pytest.raises(LetterpressError, match=f"this user may not read {name}"):
+        open_model(name)
+
+
+def test_a_locked_folder_among_others_is_not_passed_over(odd_folder):
+    for name in ("models/locked", "models/open"):
+        shutil.copytree(odd_folder, name)
+    with locked_out_of(Path("models/locked")):
+        assert [source.location for source in find_sources(["models"])] == ["models/locked", "models/open"]
 
 
 def test_others_can_read_it_and_it_is_not_replaced_unasked(odd_folder, tmp_path):

@@ -8,6 +8,7 @@ from typing import Any
 from letterpress.model.errors import LetterpressError
 from letterpress.model.importing.reading.checkpoint import read_checkpoint
 from letterpress.model.importing.reading.files import read_json
+from letterpress.model.storage.files import exists
 from letterpress.model.storage.folder import name_of
 from letterpress.model.storage.tensors import LazyTensors
 
@@ -35,7 +36,7 @@ class FolderFiles:
 
     def find(self, file: str) -> Path | None:
         """The file's path, or None if the model has no such file."""
-        return self.folder / file if (self.folder / file).exists() else None
+        return self.folder / file if exists(self.folder / file) else None
 
     def json(self, file: str) -> dict[str, Any]:
         """The file's content, which is empty if the model has no such file."""
