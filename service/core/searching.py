@@ -8,8 +8,8 @@ from letterpress.service.core.typed_text import forms_of, listed
 from letterpress.service.engine.callers import Caller
 from letterpress.service.engine.handle import RequestHandle
 from letterpress.service.engine.sequence import Sequence
+from letterpress.service.search.budget import MAX_BATCH
 from letterpress.service.search.completions import SEARCH_BYTES, CompletionSearch
-from letterpress.service.search.effort import MAX_BATCH
 from letterpress.service.search.ranking import Ranking
 from letterpress.service.search.spans import MAX_WORD_LENGTH
 

@@ -6,7 +6,7 @@ import tokenizers
 import torch
 
 import letterpress
-from letterpress.service.search import effort
+from letterpress.service.search import budget
 from tests.harness import random_model, serving
 from tests.oracle import Oracle
 
@@ -41,8 +41,8 @@ def assert_equal(found, expected):
 @pytest.mark.parametrize("prompt", ["", "a", "a aa  a a"])
 def test_it_equals_brute_force_however_far_its_branches_run(folder, prompt, monkeypatch):
     expected = likeliest_lines(Oracle(folder), prompt, 8)
-    for slots, run_surprise in [(64, effort.RUN_SURPRISE), (64, 0), (64, 100), (1, 100)]:
-        monkeypatch.setattr(effort, "RUN_SURPRISE", run_surprise)
+    for slots, run_surprise in [(64, budget.RUN_SURPRISE), (64, 0), (64, 100), (1, 100)]:
+        monkeypatch.setattr(budget, "RUN_SURPRISE", run_surprise)
         with serving(folder, max_batch=slots) as client:
             reply = client.ask("/complete-line", prompt=prompt, count=8)
             assert client.metric("generated_tokens_total") == 0
@@ -89,7 +89,7 @@ def test_only_the_last_line_is_completed_and_banned_lines_give_way(folder):
 
 @pytest.mark.parametrize("limit", ["MAX_STEPS", "MAX_READ_WORK"])
 def test_a_search_says_that_it_reached_its_limit(odd_folder, monkeypatch, limit):
-    monkeypatch.setattr(effort, limit, 8)
+    monkeypatch.setattr(budget, limit, 8)
     with serving(odd_folder) as client:
         for route, field in [("/complete-line", "lines"), ("/complete-word", "words")]:
             reply = client.ask(route, prompt="a", count=50)

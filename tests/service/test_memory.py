@@ -13,7 +13,7 @@ from letterpress.model.errors import LetterpressError
 from letterpress.service.http.json_pieces import LongList, in_slices, json_pieces
 from letterpress.service.registry import memory_plan
 from letterpress.service.registry.memory_plan import MIB, plan_memory, room_for_drafts
-from letterpress.service.search import effort
+from letterpress.service.search import budget
 from letterpress.service.settings import ModelSettings
 from tests.engine.toy import ToyBackend
 from tests.harness import random_model, serving, serving_process, wait_until
@@ -48,7 +48,7 @@ def test_what_could_never_fit_is_told_the_limit(tight):
     tight.service.registry.request_memory.limit = 4 * MIB
     assert "limit for one is 3 MiB" in tight.refusal("/generate", 413, prompt="a" * 10**6)["message"]
     assert tight.post("/generate", content=iter([b" " * 2**16] * 15)).status_code == 413
-    error = tight.refusal("/v1/chat/effort", 400, n=128, max_tokens=256, **LOGPROBS)
+    error = tight.refusal("/v1/chat/completions", 400, n=128, max_tokens=256, **LOGPROBS)
     assert "limit for one is 3 MiB" in error["message"] and tight.metric("prompt_tokens_total") == 0
 
 
@@ -72,9 +72,9 @@ def test_a_long_prompt_keeps_only_what_the_model_can_see(client, monkeypatch):
         ("/generate", {"stop": [1] * 300_000}),
         ("/generate", {f"{index}": 1 for index in range(60_000)}),
         ("/detokenize", {"tokens": [""] * 200_000}),
-        ("/v1/effort", {"prompt": [[""] * 1500] * 128}),
-        ("/v1/chat/effort", {"messages": [{}] * 2000}),
-        ("/v1/chat/effort", {"messages": [{f"{index}": 1 for index in range(60_000)}]}),
+        ("/v1/completions", {"prompt": [[""] * 1500] * 128}),
+        ("/v1/chat/completions", {"messages": [{}] * 2000}),
+        ("/v1/chat/completions", {"messages": [{f"{index}": 1 for index in range(60_000)}]}),
     ],
     ids=["allowed", "stop", "fields", "ids", "prompts", "messages", "a message's fields"],
 )
@@ -91,10 +91,10 @@ def test_validation_stops_at_the_first_bad_element(client, route, body, monkeypa
 
 def test_unread_replies_count_and_are_made_only_as_they_are_taken(tight):
     budget, body = tight.service.registry.request_memory, LOGPROBS | {"n": 64, "max_tokens": 200}
-    with tight.begin("/v1/chat/effort", **body) as unread:
+    with tight.begin("/v1/chat/completions", **body) as unread:
         assert unread.recv(12) == b"HTTP/1.1 200"
         assert 2 * MIB < budget.used < 5 * MIB  # of a reply of 15 MB
-    reply = tight.post("/v1/chat/effort", json=body)
+    reply = tight.post("/v1/chat/completions", json=body)
     assert len(reply.content) > 12 * 10**6 and "content-length" not in reply.headers
     assert [len(choice["logprobs"]["content"]) for choice in reply.json()["choices"]] == [200] * 64
 
@@ -136,10 +136,10 @@ def test_a_text_whose_cache_could_never_fit_is_told_the_limit(tmp_path):
 
 
 def test_a_word_search_has_a_bounded_cost(odd_folder, monkeypatch):
-    monkeypatch.setattr(effort, "MAX_READ_WORK", 1)
+    monkeypatch.setattr(budget, "MAX_READ_WORK", 1)
     with serving(odd_folder) as client:
         assert client.ask("/complete-word", prompt="a", count=50)["words"]
-        assert client.metric("batch_size_sum") == 1 + effort.BATCH
+        assert client.metric("batch_size_sum") == 1 + budget.BATCH
 
 
 def test_silent_connections_are_timed_out(odd_folder):
@@ -158,7 +158,7 @@ def test_probes_get_past_silent_connections_and_a_slow_reader_gets_its_whole_rep
                 stack.enter_context(client.raw())
             assert client.get("/health").status_code == 200
 
-        with client.stream("POST", "/v1/chat/effort", json=LOGPROBS | {"n": 64, "max_tokens": 200}) as reply:
+        with client.stream("POST", "/v1/chat/completions", json=LOGPROBS | {"n": 64, "max_tokens": 200}) as reply:
             client.process.send_signal(signal.SIGTERM)
             wait_until(lambda: "shutting down" in log.read_text())
             time.sleep(1.5)  # longer than uvicorn itself waits

@@ -7,7 +7,7 @@ const SHOWN = 6;
 const LONGEST_GAP = 2; // a blank line
 const WORTH_A_SEARCH = 0.01;
 const WORTH_SHOWING = 0.001;
-const IN_WORD = /[\p{L}\p{M}\p{N}'’]/u;
+const IN_WORD = /[\p{L}\p{M}\p{Nd}'’]/u;
 
 // Choosing a word adds its `gap` and its `rest`, and `probability` is that of both. `typed` is there already.
 export async function likelyWords(signal, model, text) {

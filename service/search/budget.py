@@ -1,4 +1,8 @@
-"""How much a search reads in its next batch, and when it has read all that it may."""
+"""How much a search reads in its next batch, and when it has read all that it may.
+
+A search pays for three things. A step follows one branch. A read is one token that the model reads in a step. A move
+computes the window again, for a branch that has outgrown it.
+"""
 
 from letterpress.model.config import Architecture
 from letterpress.model.window import Window
@@ -21,7 +25,7 @@ TOKEN_PRICE = 3  # times its arithmetic, since a small batch mostly waits for th
 KV_PRICE = 100  # for each cached number, which a step reads and may have to copy
 
 
-class Effort:
+class Budget:
     def __init__(
         self, parameters: int, shape: Architecture | None, window: Window, length: int, max_forks: int
     ) -> None:
@@ -35,7 +39,7 @@ class Effort:
         self._moves_left = MAX_MOVE_WORK / (parameters * max(window.move_cost, 1))
         self._window, self._max_forks = window, max_forks
         self._steps = self._reads = 0
-        self._surprise = 1e-9  # nats
+        self._surprise = 1e-9  # nats over all reads; never 0, since it divides
 
     @property
     def _steps_left(self) -> int:
@@ -50,17 +54,26 @@ class Effort:
     def is_spent(self) -> bool:
         return self._steps_left <= 0 or self._moves_left <= 0
 
-    def plan(self, open_branches: list[Branch], max_run: int) -> tuple[list[Branch], int]:
-        """The first of the branches, which take the next step, and the most tokens that each reads in it."""
+    def batch_size(self, best: Branch) -> int:
+        """The most branches that take the next step together, when this one is the likeliest."""
         size = min(max(int(BATCH_SHARE * self._steps), BATCH), MAX_BATCH)
-        if len(open_branches[0].stem) >= self._window.size:
+        if self._moves_the_window(best):
             size = BATCH_PAST_THE_WINDOW
-        batch = open_branches[: min(size, self._max_forks, self._steps_left)]
-        self._steps += len(batch)
-        self._moves_left -= sum([len(branch.stem) >= self._window.size for branch in batch])
-        room = min(self._max_forks, self._max_reads - self._reads) // len(batch)
-        return batch, max(min(int(RUN_SURPRISE * self._reads / self._surprise), max_run, room), 1)
+        return min(size, self._max_forks, self._steps_left)
 
-    def record(self, forks: Forks) -> None:
+    def run_length(self, batch_size: int, max_run: int) -> int:
+        """The most tokens that each branch of a batch reads. The surer the model has been so far, the more."""
+        worth_reading = int(RUN_SURPRISE * self._reads / self._surprise)
+        affordable = min(self._max_forks, self._max_reads - self._reads) // batch_size
+        return max(min(worth_reading, affordable, max_run), 1)
+
+    def pay_for_steps(self, batch: list[Branch]) -> None:
+        self._steps += len(batch)
+        self._moves_left -= sum(map(self._moves_the_window, batch))
+
+    def pay_for_reads(self, forks: Forks) -> None:
         self._reads += len(forks.probabilities)
         self._surprise += forks.surprise
+
+    def _moves_the_window(self, branch: Branch) -> bool:
+        return len(branch.stem) >= self._window.size
