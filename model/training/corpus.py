@@ -55,7 +55,7 @@ def on_one_line(text: str) -> str:
 
 def is_named(heading: str, column: str) -> bool:
     """Whether a table's heading or a JSON key is the one that --column names."""
-    return normalised(heading).strip().casefold() == normalised(column).strip().casefold()
+    return on_one_line(normalised(heading)).casefold() == on_one_line(normalised(column)).casefold()
 
 
 def split(text: str, lines: bool) -> tuple[str, str]:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from letterpress.model.errors import LetterpressError
-from letterpress.model.training.corpus import is_named, joined, normalised, read_file
+from letterpress.model.training.corpus import is_named, joined, normalised, on_one_line, read_file
 from letterpress.model.training.spreadsheets import DELIMITERS, TOTAL, rows_of
 
 SKIPPED_IN_0_2 = re.compile(r"sep=.?|```\w*")  # whole rows
@@ -28,7 +28,7 @@ def earlier_readings(paths: Sequence[Path], column: str | None) -> Iterator[str]
 
 def _column_as_in_0_2(text: str, column: str, delimiter: str, has_header: bool) -> str:
     """It let a quote in a TSV swallow rows, kept a footnote, and took a number for a heading where it could."""
-    rows = [cells for _, cells in rows_of(text, delimiter, strict=False)]
+    rows = [list(map(on_one_line, cells)) for _, cells in rows_of(text, delimiter, strict=False)]
     rows = [cells for cells in rows if not SKIPPED_IN_0_2.fullmatch("".join(cells))]
     if has_header:
         header = next(cells for cells in rows if any(is_named(cell, column) for cell in cells))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from letterpress.model.errors import LetterpressError
-from letterpress.model.training.corpus import is_named, on_one_line
+from letterpress.model.training.corpus import is_named
 
 SUFFIXES = (".json", ".jsonl", ".ndjson")
 OPENING = re.compile(r'\s*(\{\s*"|\[\s*["{])')  # of an object, or of a list of strings or objects
@@ -41,7 +41,7 @@ def values_of(path: Path, text: str, column: str | None) -> list[str]:
             )
         if value and SURROGATE.search(value):
             raise LetterpressError(f"{path}, item {number:,} holds half of a letter: {value[:40]!r}")
-        values.append(on_one_line(value or ""))
+        values.append(value or "")
     return values
 
 
@@ -64,6 +64,6 @@ def _items(path: Path, text: str) -> list[Any]:
             values.append(value)
     except (ValueError, RecursionError) as error:
         raise LetterpressError(
-            f"{path} is not valid JSON ({error}); mend it, or learn its lines as they are with --column '*'"
+            f"{path} is not valid JSON ({error}); mend it, or take its lines as they are with --column '*'"
         ) from None
     return values[0] if len(values) == 1 and isinstance(values[0], list) else values

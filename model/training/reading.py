@@ -6,7 +6,7 @@ from pathlib import Path
 
 from letterpress.model.errors import LetterpressError
 from letterpress.model.training import json_lists, spreadsheets
-from letterpress.model.training.corpus import joined, lines_of, read_file
+from letterpress.model.training.corpus import joined, lines_of, on_one_line, read_file
 
 Report = Callable[[str], None]  # shows the user a line about how a file was read
 
@@ -22,27 +22,32 @@ def read_corpus(paths: Sequence[Path], lines: bool, column: str | None, report: 
     return joined(_text_of(path, lines or column is not None, column, report) for path in paths)
 
 
-def _text_of(path: Path, lines: bool, column: str | None, report: Report) -> str:
-    text, suffix = read_file(path), path.suffix.lower()
-    if column == WHOLE_LINES:
-        return text
-
+def values_in(path: Path, text: str, lines: bool, column: str | None, report: Report) -> list[str] | None:
+    """Return a table's cells or JSON's strings, which may hold line breaks. Plain text gives None."""
+    suffix = path.suffix.lower()
     may_be_anything = lines and suffix not in spreadsheets.SUFFIXES  # lists of every format are saved as .txt
     if suffix in json_lists.SUFFIXES or (may_be_anything and json_lists.looks_like_json(text)):
         values = json_lists.values_of(path, text, column)
         if not lines:
             raise LetterpressError(f"{path} is JSON. Learn its values with --lines")
-        text = "\n".join(values)
-    elif column is not None:
-        text = "\n".join(spreadsheets.cells_of(path, text, column, report))
-    elif suffix in spreadsheets.SUFFIXES or (may_be_anything and spreadsheets.looks_like_a_table(text)):
+        return values
+    if column is not None:
+        return spreadsheets.cells_of(path, text, column, report)
+    if suffix in spreadsheets.SUFFIXES or (may_be_anything and spreadsheets.looks_like_a_table(text)):
         advice = spreadsheets.column_advice(text)
         raise LetterpressError(f"{path} is a table. {advice}, or take whole lines with --column '*'")
-    else:
-        text = _without_gutenbergs_terms(path, text, report)
+    return None
 
+
+def _text_of(path: Path, lines: bool, column: str | None, report: Report) -> str:
+    text = read_file(path)
+    if column == WHOLE_LINES:
+        return text
+
+    values = values_in(path, text, lines, column, report)
+    text = _without_gutenbergs_terms(path, text, report) if values is None else "\n".join(map(on_one_line, values))
     if lines:
-        report(_summary(path, lines_of(text)))
+        report(summary(path, lines_of(text)))
     return text
 
 
@@ -61,7 +66,7 @@ def _without_gutenbergs_terms(path: Path, text: str, report: Report) -> str:
     return book
 
 
-def _summary(path: Path, samples: list[str]) -> str:
+def summary(path: Path, samples: list[str]) -> str:
     """A header or a footnote that was taken for a sample shows at one of the two ends."""
     if not samples:
         return f"{path} gives no samples."

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from letterpress.model.errors import LetterpressError
-from letterpress.model.training.corpus import is_named, on_one_line
+from letterpress.model.training.corpus import is_named
 
 SUFFIXES = (".csv", ".tsv")
 DELIMITERS = "\t;,|"  # the first wins a tie, since a cell holds a comma more often than a tab
@@ -137,14 +137,14 @@ def _all_rows(path: Path, text: str, delimiter: str, report: Callable[[str], Non
 
 
 def rows_of(text: str, delimiter: str, strict: bool, quote: str | None = '"') -> Iterator[Row]:
-    """Yield the rows that are not blank, with each cell stripped and on one line."""
+    """Yield the rows that are not blank, with each cell stripped."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, quotechar=quote, skipinitialspace=True, strict=strict)
     line = 1
     try:
         for cells in reader:
             if strict and delimiter == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
                 raise csv.Error("it has swallowed the next rows")
-            if any(cleaned := [on_one_line(cell) for cell in cells]):
+            if any(cleaned := [cell.strip() for cell in cells]):
                 yield Row(line, cleaned)
             line = reader.line_num + 1
     except csv.Error as error:

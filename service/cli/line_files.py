@@ -3,9 +3,11 @@
 import codecs
 import contextlib
 import io
+import itertools
 import re
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
@@ -14,7 +16,8 @@ from typer import Option
 
 from letterpress.model.errors import LetterpressError
 from letterpress.model.training import json_lists, spreadsheets
-from letterpress.model.training.reading import WHOLE_LINES, read_corpus
+from letterpress.model.training.corpus import read_file
+from letterpress.model.training.reading import WHOLE_LINES, summary, values_in
 from letterpress.service.cli.clients import Json
 
 if TYPE_CHECKING:
@@ -25,30 +28,36 @@ Column = Annotated[
 ]
 
 STANDARD_INPUT = Path("-")
-BLOCK_BYTES = 1 << 16
+BLOCK_BYTES, BLOCK_VALUES = 1 << 16, 1024
 MAX_LINE_LENGTH, SHOWN_OF_A_BAD_LINE = 1 << 20, 4096  # characters
 UNDECODED = re.compile("[\udc80-\udcff]")  # a byte that is not UTF-8
 
 
+class Block(NamedTuple):
+    """Lines that are answered together."""
+
+    lines: list[str]
+    size: int  # their part of the file's size
+
+
 class LineFile(NamedTuple):
-    content: Any  # a buffered file of bytes
-    size: int | None  # in bytes; a pipe has none
+    blocks: Iterator[Block]
+    size: int | None  # for the progress bar; a pipe has none
     unit: str = "line"  # what an error's number counts
 
 
 @contextlib.contextmanager
 def open_lines(path: Path, column: str | None) -> Iterator[LineFile]:
-    """Plain lines are read as they are needed. A table or JSON is read at once, as training reads it."""
+    """Plain lines are read as they are needed. A table or JSON is read at once, and each value counts as a line."""
     is_table = path.suffix.lower() in (*spreadsheets.SUFFIXES, *json_lists.SUFFIXES)
     if column != WHOLE_LINES and (is_table or column is not None):
-        paths = [Path("/dev/stdin") if path == STANDARD_INPUT else path]
-        values = read_corpus(paths, True, column, report=lambda note: print(note, file=sys.stderr)).encode()
-        yield LineFile(io.BytesIO(values), len(values), "value")
+        values = _values(Path("/dev/stdin") if path == STANDARD_INPUT else path, column)
+        yield LineFile(_blocks_of_values(values), len(values), "value")
     elif path == STANDARD_INPUT:
-        yield LineFile(sys.stdin.buffer, None)
+        yield LineFile(_blocks_of_lines(sys.stdin.buffer), None)
     else:
         with path.open("rb") as content:
-            yield LineFile(content, path.stat().st_size or None)
+            yield LineFile(_blocks_of_lines(content), path.stat().st_size or None)
 
 
 def answer_each_line(file: LineFile, name: str, answer: Callable[[list[str]], Iterator[Json]]) -> None:
@@ -57,7 +66,7 @@ def answer_each_line(file: LineFile, name: str, answer: Callable[[list[str]], It
     count = failed = 0
     with _progress_bar(file.unit) as bar:
         task = bar.add_task("", total=file.size, count=0)
-        for lines, size in _blocks(file):
+        for lines, size in file.blocks:
             faults = list(map(_fault, lines))
             answers = answer([line for line, fault in zip(lines, faults, strict=True) if not fault])
             for line, fault in zip(lines, faults, strict=True):
@@ -77,18 +86,30 @@ def answer_each_line(file: LineFile, name: str, answer: Callable[[list[str]], It
         print(f"{failed:,} of {count:,} {file.unit}s had an error", file=sys.stderr)
 
 
-def _blocks(file: LineFile) -> Iterator[tuple[list[str], int]]:
-    """The whole lines that have arrived, and about how many bytes they took. A slow pipe's lines wait for no others."""
+def _values(path: Path, column: str | None) -> list[str]:
+    report = partial(print, file=sys.stderr)
+    values = values_in(path, read_file(path), lines=True, column=column, report=report) or []
+    report(summary(path, values))
+    return values
+
+
+def _blocks_of_values(values: list[str]) -> Iterator[Block]:
+    for batch in itertools.batched(values, BLOCK_VALUES):
+        yield Block(list(batch), len(batch))
+
+
+def _blocks_of_lines(content: Any) -> Iterator[Block]:
+    """Yield the whole lines that have arrived in a buffered file of bytes. A slow pipe's lines wait for no others."""
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")("surrogateescape"), translate=True)
     unfinished, size = "", 0
-    while block := file.content.read1(BLOCK_BYTES):
+    while block := content.read1(BLOCK_BYTES):
         *lines, unfinished = (unfinished[: MAX_LINE_LENGTH + 1] + decoder.decode(block)).split("\n")
         size += len(block)
         if lines:
-            yield lines, size
+            yield Block(lines, size)
             size = 0
     if last := unfinished + decoder.decode(b"", final=True):
-        yield [last.removesuffix("\n")], size
+        yield Block([last.removesuffix("\n")], size)
 
 
 def _fault(line: str) -> str | None:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from letterpress.model.training.corpus import on_one_line
 from letterpress.service.cli.clients import ApiKey, Client, Json, Model, Url, connect
 from letterpress.service.cli.flags import fields_of_flags, with_flags
 from letterpress.service.cli.line_files import Column, answer_each_line, open_lines
@@ -38,6 +39,7 @@ def _score_texts(client: Client, texts: list[str]) -> Iterator[Json]:
 
 def _score_whole_lines(client: Client, lines: list[str]) -> Iterator[Json]:
     """Several lines share a request. If it fails, or has other line breaks than these, each line goes alone."""
+    lines = [on_one_line(line) if "\n" in line else line for line in lines]  # a value, as training has learnt it
     groups = [lines[start : start + LINES_A_REQUEST] for start in range(0, len(lines), LINES_A_REQUEST)]
     replies = client.ask_each("score", ["\n".join(["", *group, ""]) for group in groups])
     for group, reply in zip(groups, replies, strict=True):

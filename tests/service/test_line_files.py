@@ -95,6 +95,28 @@ def test_a_table_needs_its_column(service):
         letterpress("score", "shop.csv", "--url", service.url)
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "prompts"),
+    [
+        ("asked.jsonl", '{"text": "ROMEO:\\n"}\n{"text": " my "}\n{"text": ""}\n', ["ROMEO:\n", " my ", ""]),
+        ("asked.csv", 'id,text\r\n1,"ROMEO:\r\nO"\r\n2, my \r\n3,\r\n', ["ROMEO:\nO", "my", ""]),
+    ],
+)
+def test_a_value_keeps_its_line_breaks(client, name, content, prompts):
+    Path(name).write_bytes(content.encode())
+    options = name, "--column", "text", "--url", client.url
+    generated = objects("generate", "--seed", 1, "--max-tokens", 20, "--prompts", *options)
+    assert generated == [{"prompt": each} | client.generate(prompt=each, seed=1, max_tokens=20) for each in prompts]
+    first, *_ = objects("score", *options)
+    assert first["bits_per_letter"] == pytest.approx(client.ask("/score", text=prompts[0])["bits_per_letter"])
+
+
+def test_a_model_of_lines_scores_a_wrapped_cell_as_the_one_line_that_it_would_learn(folder, service):
+    Path("shop.csv").write_text('sku,title\n1,"a red\ncap"\n2,a red cap\n')
+    wrapped, plain = objects("score", "shop.csv", "--column", "title", "--url", service.url)
+    assert plain == expected_score(Oracle(folder), "a red cap") and wrapped == plain | {"text": "a red\ncap"}
+
+
 def test_what_is_wrong_for_every_line_ends_the_command(source):
     Path("lines.txt").write_text("ham\n")
     with pytest.raises(LetterpressError, match="^stride must be at most"):
