@@ -63,7 +63,8 @@ class LimitedProtocol(HttpToolsProtocol):
         for timer in filter(None, (self._reading, self._writing)):
             timer.cancel()
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
+        data = bytes(data)
         super().data_received(HTTP2_OFFER.sub(b"", data) if b"h2c" in data else data)
         if self._header_bytes is not None:
             self._header_bytes += len(data)

@@ -38,7 +38,8 @@ class Forks:
         onward = passed, [token for path in paths for token in path.onward]  # an index by [fork, token]
         # By [fork, token]: of coming to the fork and turning off with the token. The one that was read there has 0.
         self.probabilities = np.exp(logprobs, dtype=np.float64)
-        chances, arrivals = iter(self.probabilities[onward].tolist()), []
+        chances = iter(self.probabilities[onward].tolist())
+        arrivals: list[float] = []
         for path, taken in self._places:
             arrivals.append(arrivals[-1] * next(chances) if taken else path.probability)
         self.probabilities[onward] = 0
