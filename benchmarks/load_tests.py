@@ -59,4 +59,4 @@ def soak(seconds: int) -> Iterator[tuple[str, str]]:
 
 def _abandon(running: Running) -> None:
     with socket.create_connection(running.address) as connection:
-        connection.sendall(b'POST /generate HTTP/1.1\r\ncontent-length: 19\r\n\r\n{"max_tokens":4096}')
+        connection.sendall(b'POST /generate HTTP/1.1\r\nhost: x\r\ncontent-length: 19\r\n\r\n{"max_tokens":4096}')

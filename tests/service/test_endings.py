@@ -64,7 +64,7 @@ def test_sigterm_finishes_accepted_work_then_ends_streams_with_an_error(tmp_path
     )
     with serving_process(log, *options) as client:
         endless = client.begin(**LONGEST, stream=True)
-        stalled = client.raw(b"POST /generate HTTP/1.1\r\ncontent-length: 50\r\n\r\n")
+        stalled = client.raw(b"POST /generate HTTP/1.1\r\nhost: x\r\ncontent-length: 50\r\n\r\n")
         wait_until(client.in_progress)
         client.process.send_signal(signal.SIGTERM)
         wait_until(lambda: client.get("/ready").status_code == 503)

@@ -75,8 +75,8 @@ def test_the_caps_on_a_body_and_on_its_work(client):
     ("sent", "status"),
     [
         (b"POST /generate HTTP/1.1\r\nho", b"408"),
-        (b"POST /generate HTTP/1.1\r\ncontent-length: 50\r\n\r\n{", b"408"),
-        (b"GET /health HTTP/1.1\r\nlong: " + b"a" * 70_000, b"431"),
+        (b"POST /generate HTTP/1.1\r\nhost: x\r\ncontent-length: 50\r\n\r\n{", b"408"),
+        (b"GET /health HTTP/1.1\r\nhost: x\r\nlong: " + b"a" * 70_000, b"431"),
         (b"hello\r\n\r\n", b"400"),
     ],
     ids=["half a header", "half a body", "huge header", "not HTTP"],
@@ -112,7 +112,7 @@ def test_a_stalled_reader_holds_no_slot_and_is_dropped(odd_folder):
 def test_a_connection_outlives_the_keep_alive_time_only_while_it_is_used(odd_folder):
     with serving(odd_folder, keep_alive=1) as client, client.raw() as connection:
         for _ in range(6):
-            connection.sendall(b"POST /next-letter HTTP/1.1\r\ncontent-length: 2\r\n\r\n{}")
+            connection.sendall(b"POST /next-letter HTTP/1.1\r\nhost: x\r\ncontent-length: 2\r\n\r\n{}")
             reply = http.client.HTTPResponse(connection)
             reply.begin()
             assert reply.status == 200 and reply.read().endswith(b"}}")

@@ -18,7 +18,7 @@ from letterpress.service.settings import ModelSettings
 from tests.engine.toy import ToyBackend
 from tests.harness import random_model, serving, serving_process, wait_until
 
-UPLOAD = b"POST /generate HTTP/1.1\r\ncontent-length: 1000000\r\n\r\n{"
+UPLOAD = b"POST /generate HTTP/1.1\r\nhost: x\r\ncontent-length: 1000000\r\n\r\n{"
 LOGPROBS = {"messages": [{"role": "user"}], "logprobs": True, "top_logprobs": 20, "stride": 64}
 
 
@@ -167,9 +167,9 @@ def test_probes_get_past_silent_connections_and_a_slow_reader_gets_its_whole_rep
 
 
 def test_a_flood_of_headers_or_of_pipelined_requests_is_cut_off(tight):
-    with tight.raw(b"GET /health HTTP/1.1\r\n" + b"a: b\r\n" * 5000 + b"\r\n") as connection:
+    with tight.raw(b"GET /health HTTP/1.1\r\nhost: x\r\n" + b"a: b\r\n" * 5000 + b"\r\n") as connection:
         assert connection.recv(12) == b"HTTP/1.1 431"
-    request = b"POST /next-letter HTTP/1.1\r\ncontent-length: 2\r\n\r\n{}"
+    request = b"POST /next-letter HTTP/1.1\r\nhost: x\r\ncontent-length: 2\r\n\r\n{}"
     with tight.raw(request * 1000) as connection, contextlib.suppress(ConnectionResetError):
         assert connection.makefile("rb").read().count(b"HTTP/1.1 200") < 40
     with tight.raw(request * 16) as connection:
