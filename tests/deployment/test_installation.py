@@ -1,6 +1,7 @@
 """Letterpress as pip installs it, with no constraints file, beside a user's own model.py and service.py.
 
-Every package comes from the index but torch, whose default build is gigabytes: each environment links to this one's.
+Every package comes from the index but torch and its CUDA libraries, which are gigabytes: each environment links to
+this one's.
 """
 
 import importlib.metadata
@@ -20,6 +21,7 @@ from tests.harness import ROOT, serving_process
 
 pytestmark = [pytest.mark.deployment, pytest.mark.timeout(900)]
 
+LINKED = re.compile(r"torch|triton|(nvidia|cuda)-.*")
 GENERATE = 'import letterpress; print(letterpress.load("shakespeare").generate("ROMEO:", seed=2).text, end="")'
 
 
@@ -33,9 +35,10 @@ class Environment:
         self.variables["LETTERPRESS_CACHE_DIR"] = str(folder / "kernel")
 
         site = Path(sysconfig.get_path("purelib", "venv", vars={"base": folder}))
-        torch = importlib.metadata.distribution("torch")
-        for name in {file.parts[0] for file in torch.files} - {".."}:
-            (site / name).symlink_to(torch.locate_file(name))
+        linked = [each for each in importlib.metadata.distributions() if LINKED.fullmatch(each.name)]
+        for path in {each.locate_file(file.parts[0]) for each in linked for file in each.files}:
+            if path.name not in ("..", "__pycache__"):
+                (site / path.name).symlink_to(path)
 
     def run(self, *command):
         return subprocess.check_output([*map(str, command)], env=self.variables, text=True)
