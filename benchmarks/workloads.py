@@ -70,7 +70,7 @@ class Measurement(NamedTuple):
     requests: int = 0  # that a server answered
 
 
-Timer = Callable[[float], Measurement]  # runs one contender on one workload, for so many more seconds
+type Timer = Callable[[float], Measurement]  # runs one contender on one workload, for so many more seconds
 
 
 class Suite(NamedTuple):

@@ -12,8 +12,8 @@ from letterpress.model.config import Activation, Architecture, QkNorm
 
 # (block index, query, key, value) -> mixed values, each [batch, heads, time, head_size].
 # Keys and values may have fewer heads.
-Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
-Dropout = Callable[[Tensor], Tensor]
+type Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
+type Dropout = Callable[[Tensor], Tensor]
 
 ACTIVATIONS: Mapping[Activation, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,

@@ -23,7 +23,7 @@ FLOATS = ir.VectorType(ir.FloatType(), LANES)
 INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 HALVES = ir.VectorType(ir.IntType(16), LANES)  # float16; or bfloat16, which is the upper half of a float32
 ROUNDER = 1.5 * 2**23  # add it to a float, and the sum's low bits hold that float, rounded to a whole number
-Vector = Any
+type Vector = Any
 
 
 class _VectorType(types.Type):

@@ -11,7 +11,7 @@ from letterpress.model.sampling.rounding import rounded
 
 WORDS, TWIST_OFFSET = 624, 397
 GENERATOR = np.dtype([("words", "u4", WORDS), ("used", "i8")], align=True)
-Generator = Any  # a record of that type
+type Generator = Any  # a record of that type
 
 HIGH_BITS = 21  # of a double's 53 random bits, those that come from the first of its two words
 

@@ -43,7 +43,7 @@ STATE = np.dtype(
     ],
     align=True,
 )
-State = Any  # a record of that type
+type State = Any  # a record of that type
 
 # A token of the prompt or of the new text.
 SEEN = np.dtype([("token", "i4"), ("times_generated", "i4")], align=True)

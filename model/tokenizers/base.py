@@ -17,7 +17,7 @@ SPECIAL_NAME = re.compile(r"<[^\s<>]+>|\[[^\s\[\]]+\]")  # <unk>, <|endoftext|>,
 UNKNOWN_NAME = re.compile(r"[<\[|]+(unk|unknown|oov)[>\]|]+", re.IGNORECASE)
 
 # Takes a sample's new tokens, and whether they are its last. Gives the UTF-8 that each adds to the sample's text.
-PieceReader = Callable[[Sequence[int], bool], list[bytes]]
+type PieceReader = Callable[[Sequence[int], bool], list[bytes]]
 
 
 def letters_begun(piece: bytes) -> int:

@@ -14,7 +14,7 @@ from letterpress.model.training.rows import PADDING, Rows, inputs_and_targets, t
 
 NATS_OF_AN_OVERFLOW = 100
 
-Forward = Callable[[GPT, Tensor], Tensor]  # tokens -> logits
+type Forward = Callable[[GPT, Tensor], Tensor]  # tokens -> logits
 
 
 class Loss(NamedTuple):

@@ -8,7 +8,7 @@ from letterpress.model.errors import LetterpressError
 from letterpress.model.training import json_lists, spreadsheets
 from letterpress.model.training.corpus import joined, lines_of, on_one_line, read_file
 
-Report = Callable[[str], None]  # shows the user a line about how a file was read
+type Report = Callable[[str], None]  # shows the user a line about how a file was read
 
 WHOLE_LINES = "*"  # as a column: every line is a sample as it stands, whatever the file looks like
 # A long title wraps the mark onto a second line.

@@ -10,7 +10,7 @@ from letterpress.model.errors import LetterpressError
 
 Preset = Literal["story", "minigpt", "shakespeare"]
 Keep = Literal["best", "last"]
-Options = dict[str, Any]  # a recipe's fields and its architecture's, side by side
+type Options = dict[str, Any]  # a recipe's fields and its architecture's, side by side
 
 _SMALL = {"blocks": 4, "heads": 4, "width": 128, "window": 128}
 PRESETS: dict[Preset, Options] = {

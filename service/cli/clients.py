@@ -23,7 +23,7 @@ Model = Annotated[str | None, Option(help="Run this model here, with no server. 
 Url = Annotated[str | None, Option(help="The service. By default, where `letterpress serve` would listen.")]
 ApiKey = Annotated[str | None, Option(help="By default LETTERPRESS_API_KEY.")]
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 Route = Literal["generate", "score"]
 TEXT_FIELDS = {"generate": "prompt", "score": "text"}
 CONNECTIONS = 32

@@ -12,7 +12,7 @@ from letterpress.service.engine.output import Output
 
 FinishReason = Literal["length", "stop"]
 # Takes the logits after some consecutive positions, and the tokens that followed them (one fewer at a text's end).
-Observer = Callable[[np.ndarray, list[int]], None]
+type Observer = Callable[[np.ndarray, list[int]], None]
 
 
 class Sequence:

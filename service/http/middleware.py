@@ -25,7 +25,7 @@ CLIENT_LEFT = 499
 REFUSALS_A_SECOND = 400
 is_request_id = re.compile(rb"[\w.-]{1,64}").fullmatch
 
-Report = Callable[[bytes, str, str, str, int, float], None]  # request id, method, route, model, status, seconds
+type Report = Callable[[bytes, str, str, str, int, float], None]  # request id, method, route, model, status, seconds
 
 
 class Gateway:

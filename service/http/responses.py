@@ -13,8 +13,8 @@ EVENT_STREAM = (b"content-type", b"text/event-stream; charset=utf-8")
 EVENT_HEADERS = [EVENT_STREAM, (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 CHUNK = 1 << 16  # bytes of a reply that are made in one turn
 
-Json = dict[str, Any]
-Events = AsyncGenerator[Iterable[Json], None]  # the first batch is empty, and comes once the request is accepted
+type Json = dict[str, Any]
+type Events = AsyncGenerator[Iterable[Json], None]  # the first batch is empty, and comes once the request is accepted
 
 
 class Framing:

@@ -26,8 +26,8 @@ class LiveArguments:
 
 
 # A name as `open_model` takes it, a Python file, a live model, or a model that is loaded already.
-Given = str | LiveArguments | ServedModel
-Location = Given | None
+type Given = str | LiveArguments | ServedModel
+type Location = Given | None
 
 
 class Source(NamedTuple):

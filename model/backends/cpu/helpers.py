@@ -9,7 +9,7 @@ from queue import SimpleQueue
 
 from letterpress.model.backends.cpu.thread_group import ThreadGroup
 
-Task = Callable[[ThreadGroup], bool]
+type Task = Callable[[ThreadGroup], bool]
 _libc = ctypes.PyDLL(None)  # which keeps the GIL, for a call that takes nanoseconds
 
 

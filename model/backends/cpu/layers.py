@@ -45,7 +45,7 @@ TANH_SCALE = -2 * math.sqrt(2 / math.pi) * LOG2_E
 FLOAT, HALF, BYTE = np.dtype(np.float32), np.dtype(np.uint16), np.dtype(np.uint8)
 FIRST_COLUMN = constant(0)
 
-Record = Any  # of one of the types in weights.py
+type Record = Any  # of one of the types in weights.py
 
 
 @compiled

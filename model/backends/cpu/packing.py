@@ -19,7 +19,7 @@ MAX_TABLE_FLOATS = 1 << 21  # floats
 CACHED_BYTES = 24_000_000  # of weights, that a level 3 cache can be expected to keep
 ROWS_AT_ONCE = 16 * LANES  # of a matrix, so that temporary arrays stay small
 
-Layer = tuple[np.ndarray, np.ndarray]  # a weight and its bias
+type Layer = tuple[np.ndarray, np.ndarray]  # a weight and its bias
 
 
 @np.errstate(over="ignore")  # a request that meets such a number is told so

@@ -19,7 +19,7 @@ SET, ADD = constant(False), constant(True)
 ABSENT = constant(0)  # in place of an address
 FLOAT32, BFLOAT16, FLOAT16, INT8 = map(constant, range(4))
 
-Corner = tuple[int, int]  # a matrix within an array: its address, and the bytes from one row to the next
+type Corner = tuple[int, int]  # a matrix within an array: its address, and the bytes from one row to the next
 
 
 class Right(NamedTuple):

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from letterpress.model.backends.base import Result, Row
 from letterpress.model.backends.drafting.planner import Planner
 
-Run = Callable[[Sequence[Row]], list[Result]]  # the forward passes, on one set of weights
+type Run = Callable[[Sequence[Row]], list[Result]]  # the forward passes, on one set of weights
 
 
 def advance_with_drafts(rows: Sequence[Row], planner: Planner, run_draft: Run, run_real: Run) -> list[Result]:

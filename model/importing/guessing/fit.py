@@ -15,7 +15,7 @@ from letterpress.model.importing.guessing.settings import Settings
 from letterpress.model.importing.vocabulary import VOCABULARY_ADVICE
 
 GAIN_OVER_FREQUENCIES = 0.4  # nats a letter that a trained model gains at least; a bigram table gains about twice this
-Half = Callable[[Tensor], Tensor]  # attention or the MLP
+type Half = Callable[[Tensor], Tensor]  # attention or the MLP
 
 
 def _as_served(block: Block, hidden: Tensor, attention: Half, mlp: Half) -> Tensor:

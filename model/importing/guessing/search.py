@@ -8,8 +8,8 @@ from letterpress.model.importing.guessing.assembling import assemble
 from letterpress.model.importing.guessing.settings import PositionKind, Settings
 from letterpress.model.importing.recognising.parts import Parts
 
-Options = Mapping[str, Sequence[Any]]  # by field of `Settings`, the usual option first
-Error = Callable[[Settings], float]  # infinite for impossible settings
+type Options = Mapping[str, Sequence[Any]]  # by field of `Settings`, the usual option first
+type Error = Callable[[Settings], float]  # infinite for impossible settings
 
 MIN_HEAD_SIZE, MAX_HEADS, USUAL_HEADS = 2, 64, 4
 POSITION_BASES = (10_000.0, 100.0, 1000.0, 100_000.0, 1_000_000.0)

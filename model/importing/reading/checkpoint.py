@@ -18,7 +18,7 @@ DEEPEST = 4  # levels of wrapping
 MAX_MODULES, MAX_RECORDS = 1 << 16, 1 << 21  # a pickle's objects may hold each other in a circle
 SAVE_AGAIN = "where it was trained, run torch.save(model.state_dict(), 'weights.pt') and import that"
 
-Records = list[tuple[str, Any]]  # (lower-case key, value), outermost first
+type Records = list[tuple[str, Any]]  # (lower-case key, value), outermost first
 
 
 class Checkpoint(NamedTuple):

@@ -12,7 +12,7 @@ from letterpress.model.importing.reading.pickles import is_pickle, load_pickle
 from letterpress.model.tokenizers.subwords import byte_level_definition
 from letterpress.model.training.corpus import read_text
 
-Tokens = list[str] | dict[str, Any]  # in the order of their ids, or the content of a tokenizer.json
+type Tokens = list[str] | dict[str, Any]  # in the order of their ids, or the content of a tokenizer.json
 NO_TOKEN = ""  # stands at id 0 where a map leaves that to a start token, as makemore's does
 HINTS = re.compile("itos|stoi|char|vocab|letters|idx|encod|decod|c2i|i2c|to_i|word|2id|id2")  # in a vocabulary's name
 

@@ -6,7 +6,7 @@ from typing import Any
 from letterpress.model.sampling.grammar.errors import GrammarError
 from letterpress.model.sampling.grammar.regex import respell, weight_of
 
-Schema = dict[str, Any]
+type Schema = dict[str, Any]
 
 MAX_ITEMS = 1000  # llguidance writes a rule for each
 MAX_EXACT = 2**53 - 1  # llguidance holds numbers as floats

@@ -56,7 +56,7 @@ CURSOR = np.dtype(
     ],
     align=True,
 )
-CursorState = Any  # a record of that type
+type CursorState = Any  # a record of that type
 # One move of the search for an ending: the context and the draft's length before it, and the moves tried there.
 FRAME = np.dtype([("context", "i8"), ("length", "i4"), ("tried", "i4"), ("move", "i4"), ("run", "i4")], align=True)
 

@@ -1,7 +1,7 @@
 """What the engine must know of a vocabulary, found by calling its encode and decode."""
 
 import random
-from itertools import product
+from itertools import batched, product
 from os.path import commonprefix
 
 from letterpress.model.errors import LetterpressError
@@ -11,7 +11,7 @@ BROKEN = "\ufffd"  # what a decoder writes for a part of a character
 RUN_TOKENS = 8  # in each text that tests whether pieces add up
 MAX_WRAPPED_TEXTS = 200
 
-Bytes = list[tuple[int, int]]  # tokens that are one byte each, with those bytes
+type Bytes = list[tuple[int, int]]  # tokens that are one byte each, with those bytes
 
 
 class Probe:
@@ -88,8 +88,7 @@ class Probe:
     def pieces_add_up(self, pieces: list[bytes], tokens: list[int]) -> bool:
         """Whether decode only joins these tokens' pieces. One that tidies spaces, for instance, does more."""
         shuffled = random.Random(0).choices(tokens, k=max(len(tokens), 1000) * 2)
-        runs = [shuffled[at : at + RUN_TOKENS] for at in range(0, len(shuffled), RUN_TOKENS)]
-        for run in (*runs, *([token] for token in tokens)):
+        for run in (*batched(shuffled, RUN_TOKENS), *([token] for token in tokens)):
             joined = b"".join(pieces[token] for token in run).decode(errors="replace")
             if self._codec.try_decode([self._plain, *run]) not in (None, self._before + joined):
                 return False

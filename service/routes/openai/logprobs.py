@@ -10,7 +10,7 @@ from letterpress.service.http.responses import Json
 
 ENTRIES_AT_ONCE = 64
 
-Pair = tuple[int, float]
+type Pair = tuple[int, float]
 
 
 def token_name(piece: bytes) -> str:
