@@ -30,17 +30,11 @@ class Grammars:
         if grammar := self._from_cache(constraints):
             return grammar
         threads = _threads(os.getpid(), is_large=_length(constraints) > MAX_SMALL_LENGTH)
-        compiling = threads.submit(self._compile, constraints)
-        compiling.add_done_callback(lambda _: caller.wake())
         try:
-            while not compiling.done():
-                await caller.wait()
-            grammar = compiling.result()
+            grammar = await caller.offload(functools.partial(self._compile, constraints), threads)
         except GrammarError as error:
             field = _field_to_blame(constraints)
             raise InvalidRequest(f"{field} {error}", field) from None
-        finally:
-            compiling.cancel()  # if the request has been cancelled while it waited
         caller.charge(grammar.nbytes, "send a smaller pattern or schema, or fewer banned strings")
         return grammar
 

@@ -6,10 +6,12 @@ library runs it on the calling thread, which needs no event loop and so also wor
 
 import asyncio
 import contextlib
+import contextvars
 import functools
 import types
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator
+from concurrent.futures import Executor
 from queue import SimpleQueue
 from typing import Any
 
@@ -32,8 +34,11 @@ class Caller(ABC):
         """Call this before a millisecond or more of Python's own work, so that other requests keep moving."""
 
     @abstractmethod
-    async def offload[Outcome](self, work: Callable[[], Outcome]) -> Outcome:
-        """Do long work that cannot be cut up. It must mostly run without the GIL."""
+    async def offload[Outcome](self, work: Callable[[], Outcome], threads: Executor | None = None) -> Outcome:
+        """Do long work that cannot be cut up. It must mostly run without the GIL.
+
+        An event loop hands it to `threads`, or else to its own. A blocking caller holds up nobody, so it does the work.
+        """
 
     # Only a server has limits, so its caller overrides these.
 
@@ -67,8 +72,8 @@ class AsyncCaller(Caller):
         async with _turns(self.loop):
             await asyncio.sleep(0)
 
-    async def offload[Outcome](self, work: Callable[[], Outcome]) -> Outcome:
-        return await asyncio.to_thread(work)
+    async def offload[Outcome](self, work: Callable[[], Outcome], threads: Executor | None = None) -> Outcome:
+        return await self.loop.run_in_executor(threads, contextvars.copy_context().run, work)
 
     def _resume(self) -> None:
         if self._waiter and not self._waiter.done():
@@ -135,7 +140,7 @@ class BlockingCaller(Caller):
     async def take_turn(self) -> None:
         """Threads take turns by themselves."""
 
-    async def offload[Outcome](self, work: Callable[[], Outcome]) -> Outcome:
+    async def offload[Outcome](self, work: Callable[[], Outcome], threads: Executor | None = None) -> Outcome:
         return work()
 
     def _sleep(self) -> None:
