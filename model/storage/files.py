@@ -28,21 +28,21 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """Write a whole draft to the disk, and rename it to `path`. The caller holds `one_writer`.
+    """Write the content under another name, and rename that to `path`. The caller holds `one_writer`.
 
-    The draft has a plain, fixed name: one that a killed process leaves is seen, and the next write takes it over.
+    That name is plain and fixed: a file that a killed process leaves is seen, and the next write takes it over.
     """
-    draft = path.with_name(f"{path.name}.partial")
-    draft.unlink(missing_ok=True)
+    unfinished = path.with_name(f"{path.name}.partial")
+    unfinished.unlink(missing_ok=True)
     try:
-        with draft.open("xb") as file:
+        with unfinished.open("xb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        draft.chmod(0o644)
-        draft.replace(path)
+        unfinished.chmod(0o644)
+        unfinished.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        unfinished.unlink(missing_ok=True)
     with _opened(path.parent) as descriptor, contextlib.suppress(OSError):  # not every file system syncs a folder
         os.fsync(descriptor)  # so that renames reach the disk in their order, should the power fail
 

@@ -14,7 +14,7 @@ from letterpress.service.cli.flags import fields_of_flags, with_flags
 from letterpress.service.cli.line_files import Column, answer_each_line, open_lines
 from letterpress.service.core.parameters import TextParameters
 
-LINES_A_REQUEST = 16  # on a model of lines, which reads each by itself
+LINES_PER_REQUEST = 16  # on a model of lines, which reads each by itself
 
 
 @with_flags(TextParameters)
@@ -40,7 +40,7 @@ def _score_texts(client: Client, texts: list[str]) -> Iterator[Json]:
 def _score_whole_lines(client: Client, lines: list[str]) -> Iterator[Json]:
     """Several lines share a request. If it fails, or has other line breaks than these, each line goes alone."""
     lines = [on_one_line(line) if "\n" in line else line for line in lines]  # a value, as training has learnt it
-    groups = [lines[start : start + LINES_A_REQUEST] for start in range(0, len(lines), LINES_A_REQUEST)]
+    groups = [lines[start : start + LINES_PER_REQUEST] for start in range(0, len(lines), LINES_PER_REQUEST)]
     replies = client.ask_each("score", ["\n".join(["", *group, ""]) for group in groups])
     for group, reply in zip(groups, replies, strict=True):
         if "error" in reply or reply["tokens"].count("\n") != len(group) + 1:
@@ -55,7 +55,7 @@ def _score_whole_lines(client: Client, lines: list[str]) -> Iterator[Json]:
 
 def _summary(tokens: list[str], logprobs: list[Any]) -> Json:
     """Both figures are null if the model had nothing to predict."""
-    unscored = logprobs[:1].count(None)
+    unscored = logprobs.count(None)  # the first token, if nothing comes before it
     logprob, letters = math.fsum(logprobs[unscored:]), len("".join(tokens[unscored:]))
     if not letters:
         return {"bits_per_letter": None, "logprob": None}
