@@ -8,6 +8,7 @@ from benchmarks import (
     family,
     floor,
     int8_loss,
+    interfaces,
     latency,
     letter_loss,
     lines,
@@ -27,19 +28,23 @@ from benchmarks.workloads import PAGE_FILE, SUITES, Suite
 from letterpress.model.errors import LetterpressError
 from letterpress.model.hardware import prepare
 
-FIGURES = {
+TABLES = {  # each takes the seconds for a figure
+    "interfaces": interfaces.rates,
+    "own-code": own_code.rates,
+    "pressure": pressure.default_model,
+    "steering": steering.shares,
+    "words": words.latencies,
+}
+FIGURES = {  # each takes the same, and yields names and figures
     "latency": latency.figures,
     "start": starting.figures,
     "floor": floor.figures,
     "overload": load_tests.overload,
-    "own-code": own_code.figures,
     "training": training.figures,
     "soak": load_tests.soak,
-    "pressure": pressure.default_model,
     "pressure-gpt2": pressure.large_model,
     "family": family.figures,
-    "steering": steering.figures,
-    "words": words.latencies,
+    "new-schema": steering.first_token_delay,
     "lines": lines.latencies,
     "scoring": lines.scoring,
     "letters": letter_loss.bits_per_letter,
@@ -47,7 +52,7 @@ FIGURES = {
 
 
 def main() -> None:
-    known = [*SUITES, "int8", "peer-loss", *FIGURES]
+    known = [*SUITES, "int8", "peer-loss", *TABLES, *FIGURES]
     parser = argparse.ArgumentParser(description="Time Letterpress beside its peers.")
     parser.add_argument("suites", nargs="*", default=["main"], help=f"{', '.join(known)}; by default main")
     parser.add_argument("--seconds", type=int, default=3, help="for each figure; beside peers, in turns of one")
@@ -77,6 +82,8 @@ def main() -> None:
             print(int8_loss.losses(arguments.text), flush=True)
         elif name == "peer-loss":
             print(peer_loss.losses(arguments.text, arguments.kept), flush=True)
+        elif name in TABLES:
+            print(TABLES[name](arguments.seconds), flush=True)
         else:
             print(report.table(["Figure", "Measured"], list(FIGURES[name](arguments.seconds))), flush=True)
 

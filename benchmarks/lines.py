@@ -13,12 +13,11 @@ import numpy as np
 import psutil
 
 import letterpress
-from benchmarks.contenders.letterpress import serving
+from benchmarks.contenders.letterpress import COMMAND, serving
 from benchmarks.kept import KEPT, written_once
 from benchmarks.load import Running
 from benchmarks.titles import titles
 
-COMMAND = str(Path(sys.executable).with_name("letterpress"))
 MODEL = KEPT / "titles"
 TRAINING_TITLES, TRAINING_STEPS = 4000, 400
 TYPED_TITLES = 40

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 import letterpress
 from benchmarks.load import repeat
+from benchmarks.report import table
 
 LETTERS = "".join(map(chr, range(32, 97)))
 HEADS, STREAMS, TOKENS = 4, 8, 16
@@ -33,19 +34,25 @@ class Recurrent(nn.LSTM):
         return super().forward(hidden)[0]
 
 
-def _model(width: int, *layers: nn.Module) -> nn.Module:
+def model_of(width: int, *layers: nn.Module) -> nn.Module:
     return nn.Sequential(nn.Embedding(len(LETTERS), width), *layers, nn.Linear(width, len(LETTERS))).eval()
 
 
-def figures(seconds: int) -> Iterator[tuple[str, str]]:
+def rates(seconds: int) -> str:
+    header = ["Model", "The loop's tokens a second", "1 stream", f"{STREAMS} streams", f"Cores busy with {STREAMS}"]
+    return table(header, [[name, *_compare(model, window, seconds)] for name, model, window in _models()])
+
+
+def _models() -> Iterator[tuple[str, nn.Module, int]]:
+    """Each one's description, the model, and its window."""
     for width, blocks, window in [(64, 4, 32), (128, 4, 64), (256, 4, 128), (384, 6, 128)]:
-        model = _model(width, *(ParallelBlock(width) for _ in range(blocks)))
-        yield f"{blocks} parallel blocks of width {width}, a window of {window}", _compare(model, window, seconds)
-    lstm = _model(256, Recurrent(256, 256, num_layers=2, batch_first=True))
-    yield "An LSTM of 2 layers of width 256, a window of 64", _compare(lstm, 64, seconds)
+        model = model_of(width, *(ParallelBlock(width) for _ in range(blocks)))
+        yield f"{blocks} parallel blocks of width {width}, a window of {window}", model, window
+    lstm = model_of(256, Recurrent(256, 256, num_layers=2, batch_first=True))
+    yield "An LSTM of 2 layers of width 256, a window of 64", lstm, 64
 
 
-def _compare(model: nn.Module, window: int, seconds: int) -> str:
+def _compare(model: nn.Module, window: int, seconds: int) -> list[str]:
     """Each text fills the window from the start. The three ways take turns of a second."""
     prompt = (LETTERS * window)[:window]
 
@@ -67,10 +74,7 @@ def _compare(model: nn.Module, window: int, seconds: int) -> str:
             raise SystemExit("the module backend's text differs from the own loop's")
         turns = [[_turn(way) for way in (own_loop, lambda: ours(1), lambda: ours(STREAMS))] for _ in range(seconds)]
     (own, _), (one, _), (several, cores) = np.mean(turns, axis=0)
-    return (
-        f"the own loop {own:,.0f} tokens a second; 1 stream {one / own:.2f}x; "
-        f"{STREAMS} streams {several / own:.2f}x, on {cores:.1f} cores"
-    )
+    return [f"{own:,.0f}", f"{one / own:.2f}x", f"{several / own:.2f}x", f"{cores:.1f}"]
 
 
 def _turn(generate: Callable[[], list[str]]) -> tuple[float, float]:

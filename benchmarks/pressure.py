@@ -4,11 +4,13 @@ import asyncio
 import contextlib
 import itertools
 import json
+import math
 import multiprocessing
 import random
 import resource
 import socket
 import statistics
+import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -19,6 +21,7 @@ import psutil
 
 from benchmarks.contenders.letterpress import serving
 from benchmarks.load import Running
+from benchmarks.report import table
 from benchmarks.workloads import DISTILGPT2, PAGE
 
 NEARLY_A_MIB = (1 << 20) - 200
@@ -45,11 +48,13 @@ def loads(longest_inspected: str) -> list[Load]:
     long_prompt = post("/generate", prompt=(PAGE * 900)[: NEARLY_A_MIB - 10_000], max_tokens=10)
     return [
         Load("150 prompts of 1 MiB", 150, long_prompt),
-        Load("A MiB of bad letters", 1, post("/generate", allowed=[1] * (NEARLY_A_MIB // 2))),
-        Load("A MiB of ids", 1, post("/v1/completions", prompt=[1] * (NEARLY_A_MIB // 2))),
-        Load("A MiB of messages", 1, post("/v1/chat/completions", messages=[{}] * (NEARLY_A_MIB // 3))),
+        Load("A request with 1 MiB of invalid list items", 1, post("/generate", allowed=[1] * (NEARLY_A_MIB // 2))),
+        Load("A request with 1 MiB of token ids", 1, post("/v1/completions", prompt=[1] * (NEARLY_A_MIB // 2))),
+        Load("A request with 1 MiB of messages", 1, post("/v1/chat/completions", messages=[{}] * (NEARLY_A_MIB // 3))),
         Load(
-            "128 samples with logprobs", 1, post("/v1/chat/completions", n=128, max_tokens=256, stride=64, **LOGPROBS)
+            "128 samples with log-probabilities",
+            1,
+            post("/v1/chat/completions", n=128, max_tokens=256, stride=64, **LOGPROBS),
         ),
         Load("500 word searches", 500, post("/complete-word", prompt="my good ", count=50)),
         Load("600 unfinished uploads", 600, long_prompt[:-10], reads=False),
@@ -58,14 +63,15 @@ def loads(longest_inspected: str) -> list[Load]:
     ]
 
 
-def default_model(seconds: int) -> Iterator[tuple[str, str]]:
-    """Each load at its size and at ten times that, and then all together, on one server."""
+def default_model(seconds: int) -> str:
+    """Each load and then all together, at their size and then at ten times that, on one server."""
     each = loads(PAGE[:128])
+    floods = {load.name: [load] for load in each} | {"All of these together": each}
     with serving("--device", "cpu", "--log-level", "warning") as running:
-        for times in (1, 10):
-            for name, together in [*((load.name, [load]) for load in each), ("All of them", each)]:
-                yield f"{name}{', ten times' * (times > 1)}", _withstand(running, together, times, 2 * seconds)
-        yield "An ordinary request is answered again", f"{_seconds_to_recover(running):.1f} s after that"
+        columns = [[_withstand(running, flood, times, 2 * seconds) for flood in floods.values()] for times in (1, 10)]
+        recovery = f"After the last flood, an ordinary request is answered in {_seconds_to_recover(running):.1f} s."
+    header = ["Flood", "Peak memory, and the slowest `/health`", "With ten times the clients"]
+    return f"{table(header, [*map(list, zip(floods, *columns, strict=True))])}\n\n{recovery}"
 
 
 def _seconds_to_recover(running: Running) -> float:
@@ -85,10 +91,14 @@ def large_model(seconds: int) -> Iterator[tuple[str, str]]:
             "/detokenize", {"tokens": running.post("/tokenize", {"prompt": PAGE * 4})["tokens"][:800]}
         )
         heavy = {
-            "800 tokens and `n` 128": post("/generate", **long_text, n=128, max_tokens=200, temperature=1),
-            "`n` 128 with logprobs": post("/v1/chat/completions", n=128, max_tokens=256, **LOGPROBS),
+            "128 samples from a prompt of 800 tokens": post(
+                "/generate", **long_text, n=128, max_tokens=200, temperature=1
+            ),
+            "128 samples with log-probabilities": post("/v1/chat/completions", n=128, max_tokens=256, **LOGPROBS),
             "`/score` on 30,000 tokens": post("/score", text=PAGE * 115),
-            "stride 1 past the window": post("/generate", prompt=PAGE * 5, stride=1, max_tokens=500, min_tokens=500),
+            "a `stride` of 1 past the window": post(
+                "/generate", prompt=PAGE * 5, stride=1, max_tokens=500, min_tokens=500
+            ),
         }
         ordinary = {"/next-letter": {}, "/generate": {"max_tokens": 32, "min_tokens": 32, "top_k": 40}}
         for (name, request), (route, fields) in itertools.product(heavy.items(), ordinary.items()):
@@ -102,8 +112,8 @@ def large_model(seconds: int) -> Iterator[tuple[str, str]]:
             yield f"`{route}` beside {name}", f"{beside * 1e3:.0f} ms, {beside / alone:.1f}x its time alone"
 
         each = [*loads(PAGE[:800]), *(Load(name, 1, request) for name, request in heavy.items())]
-        for times in (1, 10):
-            yield f"Every load together{', ten times' * (times > 1)}", _withstand(running, each, times, 4 * seconds)
+        for name, times in (("All of these and all the floods", 1), ("Ten times the clients", 10)):
+            yield f"{name}: peak memory, and the slowest `/health`", _withstand(running, each, times, 4 * seconds)
 
 
 def _check_is_unanswered(connection: socket.socket) -> None:
@@ -140,7 +150,8 @@ def _withstand(running: Running, together: list[Load], times: int, seconds: floa
     watcher.join()
     time.sleep(1)
     counts = ", ".join(f"{count:,} {outcome}" for outcome, count in sorted(outcomes.items()))
-    return f"{peak / 1e6:.0f} MB; `/health` within {slowest * 1e3:.0f} ms; {counts}"
+    print(f"{len(clients):,} clients: {counts}", file=sys.stderr)
+    return f"{peak / 1e6:,.0f} MB, " + (f"{slowest * 1e3:,.0f} ms" if math.isfinite(slowest) else "no answer")
 
 
 def _watch(address: tuple[str, int], pid: int, pipe) -> None:

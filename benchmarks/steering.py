@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.contenders.letterpress import OverHTTP, serving
+from benchmarks.report import table
 from benchmarks.workloads import DISTILGPT2, GPT2, GPT2_BATCH, A, B, Workload
 from letterpress.model.locating import open_model
 from letterpress.model.storage.folder import write_model
@@ -32,22 +33,23 @@ def asking_for(schema: dict) -> dict:
 TEXT, WORD = {"type": "string"}, {"type": "string", "maxLength": 12}
 SPEECH = an_object(name=WORD, mood={"enum": ["glad", "sad"]}, age={"type": "integer"}, speech=TEXT)
 OPTIONS = {
-    "pattern": {"pattern": "[A-Za-z ,.]{100,1000}"},
-    "banned": {"banned": ["the", "and", "king"]},
-    "pattern and banned": {"pattern": "[A-Za-z ,.]{100,1000}", "banned": ["the", "and", "king"]},
-    "schema": asking_for(SPEECH),
-    "penalties": {"frequency_penalty": 0.1, "repetition_penalty": 1.1},
-    "multinomial": {"sampler": "multinomial"},
+    "`pattern`": {"pattern": "[A-Za-z ,.]{100,1000}"},
+    "`banned`": {"banned": ["the", "and", "king"]},
+    "Both": {"pattern": "[A-Za-z ,.]{100,1000}", "banned": ["the", "and", "king"]},
+    "A schema": asking_for(SPEECH),
+    "Penalties": {"frequency_penalty": 0.1, "repetition_penalty": 1.1},
+    "`multinomial`": {"sampler": "multinomial"},
 }
 
 
-def figures(seconds: int) -> Iterator[tuple[str, str]]:
+def shares(seconds: int) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         letters, folder = with_json_letters(open_model(None)), Path(scratch) / "letters"
         write_model(letters, folder)
-        yield from _shares(letters, str(folder), [A, B], seconds)
-    yield from _shares(open_model(DISTILGPT2), DISTILGPT2, [GPT2, GPT2_BATCH], seconds)
-    yield "A new schema's first token on distilgpt2, after a plain request's", _first_token_delay()
+        columns = [*_shares(letters, str(folder), [A, B], seconds)]
+    columns += _shares(open_model(DISTILGPT2), DISTILGPT2, [GPT2, GPT2_BATCH], seconds)
+    header, *lines = map(list, zip(["With", "Nothing, in tokens a second", *OPTIONS], *columns, strict=True))
+    return table(header, lines)
 
 
 def with_json_letters(model: Model) -> Model:
@@ -55,8 +57,8 @@ def with_json_letters(model: Model) -> Model:
     return replace(model, tokenizer=LetterTokenizer([JSON_LETTERS.get(each, each) for each in model.tokenizer.letters]))
 
 
-def _shares(model: Model, name: str, workloads: list[Workload], rounds: int) -> Iterator[tuple[str, str]]:
-    """The options take turns with the plain request, so that a drift of the machine's speed falls on all alike."""
+def _shares(model: Model, name: str, workloads: list[Workload], rounds: int) -> Iterator[list[str]]:
+    """A column for each workload. The options take turns with the plain request, so that a drift falls on all alike."""
     with contextlib.ExitStack() as cleanup:
         server = OverHTTP(model, name, "cpu", "float32", cleanup)
         for workload in workloads:
@@ -64,9 +66,7 @@ def _shares(model: Model, name: str, workloads: list[Workload], rounds: int) -> 
             timers = [server.timer(variant, cleanup) for variant in variants]
             seconds = 1 if model.tokenizer.letters else 3  # several requests' time
             plain, *steered = np.mean([[timer(seconds).rate for timer in timers] for _ in range(rounds)], axis=0)
-            yield f"{workload.name}, plain", f"{plain:,.0f} tokens a second"
-            for option, rate in zip(OPTIONS, steered, strict=True):
-                yield f"With {option}", f"{rate / plain:.0%}"
+            yield [workload.name, f"{plain:,.0f}", *(f"{rate / plain:.0%}" for rate in steered)]
 
 
 def new_schema(number: int) -> dict:
@@ -76,7 +76,7 @@ def new_schema(number: int) -> dict:
     return an_object(**{f"field_{number}_{index}": kind for index, kind in properties})
 
 
-def _first_token_delay() -> str:
+def first_token_delay(seconds: int) -> Iterator[tuple[str, str]]:
     """Each stream is dropped at its first text."""
     with serving("--model", DISTILGPT2, "--device", "cpu") as running:
 
@@ -94,4 +94,5 @@ def _first_token_delay() -> str:
                 for number in range(NEW_SCHEMAS)
             ]
         )
-    return f"{np.median(steered) - np.median(plain):.1f} ms at the median; a plain one takes {np.median(plain):.1f} ms"
+    yield "A plain request's first token on distilgpt2, p50", f"{np.median(plain):.1f} ms"
+    yield "The same with a schema that the service has not seen", f"{np.median(steered):.1f} ms"

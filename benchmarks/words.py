@@ -7,6 +7,7 @@ import numpy as np
 
 from benchmarks.contenders.letterpress import serving
 from benchmarks.load import Running
+from benchmarks.report import table
 from benchmarks.workloads import DISTILGPT2, PAGE
 
 TEXTS = {
@@ -22,15 +23,18 @@ TEXTS = {
 LONG_PROMPT = 3600  # letters, or about 800 tokens
 
 
-def latencies(seconds: int) -> Iterator[tuple[str, str]]:
-    long_text = (PAGE * 4)[:LONG_PROMPT]
-    for precision in ("float32", "int8"):
-        with serving("--model", DISTILGPT2, "--device", "cpu", "--precision", precision) as running:
-            for script, text in TEXTS.items():
-                yield f"{script}, {precision}", _percentiles(_while_typing(running, "", text))
-            first, *later = _while_typing(running, long_text, " " + TEXTS["English"])
-            yield f"A new prompt of {LONG_PROMPT:,} letters, {precision}", f"{first:.0f} ms"
-            yield f"English after that, {precision}", _percentiles(later)
+def latencies(seconds: int) -> str:
+    exact, rounded = (dict(_latencies_in(precision)) for precision in ("float32", "int8"))
+    return table(["Text", "float32", "int8"], [[text, exact[text], rounded[text]] for text in exact])
+
+
+def _latencies_in(precision: str) -> Iterator[tuple[str, str]]:
+    with serving("--model", DISTILGPT2, "--device", "cpu", "--precision", precision) as running:
+        for script, text in TEXTS.items():
+            yield script, _percentiles(_while_typing(running, "", text))
+        first, *later = _while_typing(running, (PAGE * 4)[:LONG_PROMPT], " " + TEXTS["English"])
+        yield f"English after {LONG_PROMPT:,} letters", _percentiles(later)
+        yield "The one request that first reads those letters", f"{first:.0f} ms"
 
 
 def _while_typing(running: Running, before: str, text: str) -> list[float]:

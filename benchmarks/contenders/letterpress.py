@@ -14,11 +14,12 @@ from benchmarks.load import over_http, repeat, server
 from benchmarks.workloads import TYPING_CANDIDATES, Timer, Workload, prompt_texts
 from letterpress.model.storage.model import Model
 
+COMMAND = str(Path(sys.executable).with_name("letterpress"))
 COMPLETION_TOKENS = '"completion_tokens":(%d+)'
 
 
 def serving(*options: str, environment: dict[str, str] | None = None):
-    return server([str(Path(sys.executable).with_name("letterpress")), "serve", *options], "/ready", environment)
+    return server([COMMAND, "serve", *options], "/ready", environment)
 
 
 def fields_of(workload: Workload, model: Model) -> dict:

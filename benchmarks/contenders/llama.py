@@ -149,7 +149,7 @@ def _build() -> str:
     """The server's version, and the instructions that it says it uses before it finds that it has no model."""
     version, log = (
         subprocess.run(["llama-server", *options], capture_output=True, text=True, check=False).stderr
-        for options in (["--version"], ["--model", "/nonexistent", "--port", "0"])
+        for options in (["--version"], ["--model", "/nonexistent", "--port", "0", "--verbose"])
     )
     return " ".join(re.findall(r"version: .*|CPU : .*", version + log))
 
