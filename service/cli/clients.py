@@ -15,7 +15,7 @@ from letterpress.service.errors import InvalidRequest
 from letterpress.service.settings import ModelSettings, Settings
 
 if TYPE_CHECKING:
-    import httpx
+    import httpx2
 
     from letterpress.service.library.model import LanguageModel
 
@@ -66,15 +66,16 @@ def connect(fields: Json, url: str | None, api_key: str | None) -> Iterator[Clie
         with load(fields["model"], **settings.model_dump(include=set(ModelSettings.model_fields))) as gpt:
             yield LocalClient(fields, gpt)
     else:
-        import httpx
+        import httpx2
 
         url = url or f"http://127.0.0.1:{settings.port}"
         headers = {"authorization": f"Bearer {settings.api_key.get_secret_value()}"} if settings.api_key else {}
-        base_url, timeout = url if "://" in url else f"http://{url}", httpx.Timeout(None, connect=5)
+        base_url, timeout = url if "://" in url else f"http://{url}", httpx2.Timeout(None, connect=5)
+        limits = httpx2.Limits(max_connections=CONNECTIONS, max_keepalive_connections=CONNECTIONS)
         try:
-            with httpx.Client(base_url=base_url, headers=headers, timeout=timeout) as http:
+            with httpx2.Client(base_url=base_url, headers=headers, timeout=timeout, limits=limits) as http:
                 yield RemoteClient(fields, http)
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise LetterpressError(f"no answer from {url} ({error}); is `letterpress serve` running?") from None
         except _StrangeReply:
             raise LetterpressError(f"{url} did not give a whole Letterpress reply") from None
@@ -105,7 +106,7 @@ class _StrangeReply(Exception):
 
 
 class RemoteClient(Client):
-    def __init__(self, fields: Json, http: "httpx.Client") -> None:
+    def __init__(self, fields: Json, http: "httpx2.Client") -> None:
         super().__init__(fields)
         self._http = http
 
@@ -125,7 +126,8 @@ class RemoteClient(Client):
         raise _StrangeReply
 
     def _replies(self, route: Route, texts: list[str]) -> Iterator[Json | InvalidRequest]:
-        with ThreadPool(CONNECTIONS) as pool:  # unlike an executor's threads, these do not outlast Ctrl-C
+        threads = min(max(len(texts), 1), CONNECTIONS)  # a slow pipe brings one text at a time
+        with ThreadPool(threads) as pool:  # unlike an executor's threads, these do not outlast Ctrl-C
             yield from pool.imap(lambda text: self._post(route, text), texts)
 
     def _post(self, route: Route, text: str) -> Json | InvalidRequest:
