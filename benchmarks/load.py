@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import httpx
+import httpx2
 import numpy as np
 import psutil
 
@@ -32,7 +32,7 @@ class Running(NamedTuple):
     url: str
     process: psutil.Process
     seconds_to_ready: float
-    client: httpx.Client
+    client: httpx2.Client
 
     @property
     def address(self) -> tuple[str, int]:
@@ -53,12 +53,12 @@ def server(command: list[str], ready_route: str, environment: dict[str, str] | N
     url = f"http://127.0.0.1:{port}"
     inherited = {name: value for name, value in os.environ.items() if not NOT_INHERITED.match(name)}
     environment = inherited | (environment or {})
-    with tempfile.TemporaryFile() as log, httpx.Client(timeout=120) as client:
+    with tempfile.TemporaryFile() as log, httpx2.Client(timeout=120) as client:
         began = time.perf_counter()
         process = subprocess.Popen([*command, "--port", str(port)], stdout=log, stderr=log, env=environment)
         try:
             while process.poll() is None:
-                with contextlib.suppress(httpx.TransportError):
+                with contextlib.suppress(httpx2.TransportError):
                     if client.get(url + ready_route).is_success:
                         break
                 time.sleep(0.02)

@@ -16,7 +16,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import httpx
+import httpx2
 import psutil
 
 from benchmarks.contenders.letterpress import serving
@@ -77,7 +77,7 @@ def default_model(seconds: int) -> str:
 def _seconds_to_recover(running: Running) -> float:
     began = time.perf_counter()
     while (seconds := time.perf_counter() - began) < 60:
-        with contextlib.suppress(httpx.HTTPError):
+        with contextlib.suppress(httpx2.HTTPError):
             running.post("/generate", {})
             return time.perf_counter() - began
         time.sleep(0.1)

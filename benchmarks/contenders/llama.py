@@ -35,6 +35,7 @@ NAMES = {
     "head": "output",
 }
 PRECISIONS = ("F32", "F16", "Q8_0", "Q4_0")
+FAST_ON_X86 = ("AVX2", "LLAMAFILE")  # its own build has both; conda-forge's lacks the first, and Debian's the second
 FLAGS = ("--flash-attn off", "--kv-unified")  # each is kept if it gains
 
 
@@ -58,8 +59,11 @@ class LlamaServer:
         if not shutil.which("llama-server"):
             raise ModuleNotFoundError
         build = _build()
-        if binding.get_host_cpu_features().get("avx2") and "AVX2 = 1" not in build:
-            raise PeerUnfit(f"this build does not use AVX2, so it is far from its best. For another: {self.how_to_get}")
+        lacking = [feature for feature in FAST_ON_X86 if f"{feature} = 1" not in build]
+        if lacking and binding.get_host_cpu_features().get("avx2"):
+            raise PeerUnfit(
+                f"this build lacks {lacking[0]}, so it is far from its best. For another: {self.how_to_get}"
+            )
         self._model, self._folder = model, folder / "llama"
         for precision in PRECISIONS:
             written_once(self._folder / f"{precision}.gguf", functools.partial(_write_gguf, model, precision))
