@@ -37,11 +37,8 @@ class Load(NamedTuple):
 
 def post(route: str, **body) -> bytes:
     content = json.dumps(body, separators=(",", ":"), ensure_ascii=False).encode()
-    return b"POST %s HTTP/1.1\r\nconnection: close\r\ncontent-length: %d\r\n\r\n%s" % (
-        route.encode(),
-        len(content),
-        content,
-    )
+    head = f"POST {route} HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\ncontent-length: {len(content)}\r\n\r\n"
+    return head.encode() + content
 
 
 def loads(longest_inspected: str) -> list[Load]:
@@ -162,7 +159,7 @@ def _watch(address: tuple[str, int], pid: int, pipe) -> None:
         began = time.perf_counter()
         try:
             with socket.create_connection(address, timeout=10) as connection:
-                connection.sendall(b"GET /health HTTP/1.1\r\n\r\n")
+                connection.sendall(b"GET /health HTTP/1.1\r\nhost: localhost\r\n\r\n")
                 is_well = connection.recv(12) == b"HTTP/1.1 200"
         except OSError:
             is_well = False
