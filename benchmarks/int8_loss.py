@@ -25,26 +25,32 @@ def losses(text_file: Path) -> str:
     return table(header, [_line(name, text_file) for name in MODELS])
 
 
-def pieces_of(model: Model, text_file: Path) -> list[list[int]]:
+def pieces_of(model: Model, text_file: Path, letters: int) -> list[list[int]]:
     """The tokens of the text's end. Each piece begins with the last token of the one before."""
-    text = text_file.read_text()[-LETTERS:]
+    text = text_file.read_text()[-letters:]
     tokens = model.tokenizer.encode(model.tokenizer.spell(text, skip_unknown=True).text)
     length = min(PIECE, model.architecture.window)
     return [tokens[start : start + length + 1] for start in range(0, len(tokens) - 1, length)]
 
 
-def _line(name: str, text_file: Path) -> list[str]:
-    model, backends = open_model(name), []
+def mean_losses(model: Model, pieces: list[list[int]]) -> np.ndarray:
+    """The loss in float32, the loss in int8, and the KL divergence between the two."""
+    backends, totals = [], np.zeros(3)
     for precision in ("float32", "int8"):
         with Launcher("kernel", "cpu", precision, usable_cores(), Settings().cache_dir) as launcher:
             backends.append(launcher.start(model, slots=1))
-    pieces, totals = pieces_of(model, text_file), np.zeros(3)
     for piece in pieces:
         exact, rounded = (_logprobs(backend, piece[:-1]) for backend in backends)
         truth = np.arange(len(piece) - 1), piece[1:]
         totals += -exact[truth].sum(), -rounded[truth].sum(), (np.exp(exact) * (exact - rounded)).sum()
+    return totals / sum(len(piece) - 1 for piece in pieces)
+
+
+def _line(name: str, text_file: Path) -> list[str]:
+    model = open_model(name)
+    pieces = pieces_of(model, text_file, LETTERS)
     tokens = sum(len(piece) - 1 for piece in pieces)
-    in_float32, in_int8, divergence = totals / tokens
+    in_float32, in_int8, divergence = mean_losses(model, pieces)
     figures = (in_float32, in_int8, in_int8 - in_float32, divergence)
     return [name.rpartition("/")[2], f"{tokens:,}", *(f"{figure:.4f}" for figure in figures)]
 

@@ -21,7 +21,8 @@ from benchmarks.titles import titles
 MODEL = KEPT / "titles"
 TRAINING_TITLES, TRAINING_STEPS = 4000, 400
 TYPED_TITLES = 40
-FEW_LINES, LIBRARY_LINES, MANY_LINES = 10_000, 20_000, 1_000_000
+FEW_LINES, LIBRARY_LINES = 10_000, 20_000
+MANY_LINES = 200_000  # for each of the seconds that a figure is given
 
 
 def latencies(seconds: int) -> Iterator[tuple[str, str]]:
@@ -29,7 +30,7 @@ def latencies(seconds: int) -> Iterator[tuple[str, str]]:
 
 
 def scoring(seconds: int) -> Iterator[tuple[str, str]]:
-    yield from score_files(written_once(MODEL, _train), titles(seed=1))
+    yield from score_files(written_once(MODEL, _train), titles(seed=1), MANY_LINES * seconds)
 
 
 def while_typing(model: Path, lines: list[str]) -> Iterator[tuple[str, str]]:
@@ -44,7 +45,7 @@ def while_typing(model: Path, lines: list[str]) -> Iterator[tuple[str, str]]:
     yield "Searches that reached their limit", f"{limits_reached.sum():.0f}"
 
 
-def score_files(model: Path, lines: Iterator[str]) -> Iterator[tuple[str, str]]:
+def score_files(model: Path, lines: Iterator[str], many: int) -> Iterator[tuple[str, str]]:
     """The command's time includes its start. The library's does not, and is taken before the command and after it."""
     texts = [f"{line}\n" for line in itertools.islice(lines, LIBRARY_LINES)]
     with letterpress.load(model, device="cpu") as gpt:
@@ -55,13 +56,13 @@ def score_files(model: Path, lines: Iterator[str]) -> Iterator[tuple[str, str]]:
 
         _, few_megabytes = _score_file(model, itertools.islice(lines, FEW_LINES))
         before = library_rate()
-        seconds, many_megabytes = _score_file(model, itertools.islice(lines, MANY_LINES))
+        seconds, many_megabytes = _score_file(model, itertools.islice(lines, many))
         library = max(before, library_rate())
-    rate = MANY_LINES / seconds
+    rate = many / seconds
     yield "`gpt.score` on a list, at its best", f"{library:,.0f} lines a second"
-    yield f"`letterpress score` on {MANY_LINES:,} lines", f"{rate:,.0f} lines a second ({rate / library:.2f}x)"
+    yield f"`letterpress score` on {many:,} lines", f"{rate:,.0f} lines a second ({rate / library:.2f}x)"
     yield f"Its peak memory on {FEW_LINES:,} lines", f"{few_megabytes:.0f} MB"
-    yield f"Its peak memory on {MANY_LINES:,} lines", f"{many_megabytes:.0f} MB"
+    yield f"Its peak memory on {many:,} lines", f"{many_megabytes:.0f} MB"
 
 
 def _train(folder: Path) -> None:

@@ -1,27 +1,31 @@
-"""What each peer's rounded precisions cost, on the text and in the pieces that our int8 is measured on."""
+"""What each peer's rounded precisions cost, beside our int8 on the same text."""
 
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.comparison import installed_peers
-from benchmarks.int8_loss import MODELS, pieces_of
+from benchmarks.int8_loss import MODELS, mean_losses, pieces_of
 from benchmarks.report import table
 from benchmarks.workloads import Suite, prepare_model
 
+LETTERS = 5000  # llama-server and ONNX Runtime are asked for one token at a time, which is slow
+
 
 def losses(text_file: Path, kept: Path) -> str:
-    """In nats a token. The cost is over the loss in float32, for which CTranslate2 stands."""
-    lines = []
-    for name in MODELS:
-        model, _ = prepare_model(name, kept)
-        pieces, peers = pieces_of(model, text_file), installed_peers(Suite([]), model, kept)
-        (reference,) = installed_peers(Suite([], peers=("CTranslate2",)), model, kept)
-        exact = np.mean(reference.losses("float32", pieces))
-        for peer in peers:
-            for precision in peer.rounded:
-                loss = np.mean(peer.losses(precision, pieces))
-                lines.append(
-                    [name.rpartition("/")[2], f"{peer.name} {precision}", f"{exact:.4f}", f"{loss - exact:.4f}"]
-                )
-    return table(["Model", "Peer", "Loss in float32", "Cost"], lines)
+    """Each cost is in nats a token, over our loss in float32."""
+    costs = {name.rpartition("/")[2]: _costs(name, text_file, kept) for name in MODELS}
+    ways = dict.fromkeys(way for column in costs.values() for way in column)
+    lines = [[way, *(f"{column[way]:.3f}" if way in column else "" for column in costs.values())] for way in ways]
+    return table(["Cost of rounding", *costs], lines)
+
+
+def _costs(name: str, text_file: Path, kept: Path) -> dict[str, float]:
+    model, _ = prepare_model(name, kept)
+    pieces = pieces_of(model, text_file, LETTERS)
+    exact, in_int8, _ = mean_losses(model, pieces)
+    return {"Letterpress int8": in_int8 - exact} | {
+        f"{peer.name} {precision}": np.mean(peer.losses(precision, pieces)) - exact
+        for peer in installed_peers(Suite([]), model, kept)
+        for precision in peer.rounded
+    }
