@@ -1,6 +1,6 @@
 # docker build -t letterpress .
 # docker build -t names --build-arg MODEL=models/names .    with a model inside, named as for --model
-ARG BASE=python:3.11-slim-bookworm
+ARG BASE=python:3.14-slim-trixie
 ARG MODEL=
 
 FROM ${BASE} AS build

@@ -1,9 +1,12 @@
 """The Dockerfile, built by buildah from a Windows checkout, and run with an empty cache and no network.
 
-No registry is needed: the base image is Debian's own Python from debootstrap, and pip's packages come in a folder.
+No registry is needed: the base image is Debian's own Python from mmdebstrap, and pip's packages come in a folder.
+torch may be a CUDA build of several gigabytes, so it is not copied in. A build borrows the one that the tests have, and
+a running container has none.
 """
 
 import contextlib
+import importlib.metadata
 import json
 import os
 import re
@@ -13,6 +16,7 @@ import subprocess
 import sys
 import threading
 import tomllib
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -23,6 +27,11 @@ from tests.model.test_hub import Handler, Hub
 
 pytestmark = [pytest.mark.image, pytest.mark.timeout(1800)]
 
+PYTHON = f"python{(ROOT / '.python-version').read_text().strip()}"
+DEBIAN = "forky"  # the first release that has this Python
+TORCH = importlib.metadata.distribution("torch")
+TORCH_FOLDERS = [path for path in map(TORCH.locate_file, ["functorch", "nvidia", "torch", "torchgen"]) if path.exists()]
+TORCH_REQUIRES = [each for each in TORCH.requires if not re.match("cuda|nvidia|triton|.*extra ==", each)]
 HUB_TOKEN = "hf_only-for-the-build"
 # A network namespace of its own, in which there is only loopback.
 WITHOUT_NETWORK = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
@@ -42,7 +51,8 @@ class Buildah:
         arguments |= {"BASE": "localhost/base", "PIP_NO_INDEX": 1, "PIP_FIND_LINKS": "/wheels"}
         options += (*(f"--build-arg={name}={value}" for name, value in arguments.items()), f"--tag={tag}")
         offline = ["--pull-never", "--isolation=chroot", f"--volume={self.wheels}:/wheels:ro"]
-        command = [*self.command, "build", "--layers", "--format=docker", *offline, *options, self.context]
+        torch = [f"--volume={folder}:/borrowed/{folder.name}:ro" for folder in TORCH_FOLDERS]
+        command = [*self.command, "build", "--layers", "--format=docker", *offline, *torch, *options, self.context]
         subprocess.run(command, check=True)
         return Container(self, tag)
 
@@ -86,20 +96,46 @@ class Container:
         return self.curl(f"curl -d '{json.dumps(body)}' localhost:8000/generate")
 
 
+def make_base_image(buildah, root):
+    """Like Python's own slim image, it is a minimal Debian with a `python3` in /usr/local/bin."""
+    download_settings = subprocess.check_output(["apt-config", "dump", "Acquire"], text=True)  # such as a proxy
+    options = [f"--aptopt={download_settings}", "--variant=minbase", f"--include={PYTHON}-venv"]
+    subprocess.run(["mmdebstrap", *options, DEBIAN, root], check=True)
+    (root / "usr/local/bin/python3").symlink_to(f"/usr/bin/{PYTHON}")
+    base = buildah("from", "scratch")
+    buildah("add", base, root, "/")
+    buildah("config", "--env=PATH=/usr/local/bin:/usr/sbin:/usr/bin", base)
+    buildah("commit", "--rm", base, "base")
+    shutil.rmtree(root)
+
+
+def download_all_but_torch(wheels):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    ours = [each for each in project["project"]["dependencies"] if not re.match(r"torch\b", each)]
+    options = ["--only-binary=:all:", f"--constraint={ROOT}/constraints.txt", f"--dest={wheels}"]
+    requirements = [*project["build-system"]["requires"], *ours, *TORCH_REQUIRES]
+    subprocess.run([sys.executable, "-m", "pip", "download", *options, *requirements], check=True)
+
+
+def write_wheel_that_borrows_torch(wheels):
+    """It has the version and the requirements of a CPU build, and only puts /borrowed on Python's path."""
+    name = f"torch-{TORCH.version}"
+    metadata = ["Metadata-Version: 2.1", "Name: torch", f"Version: {TORCH.version}"]
+    metadata += [f"Requires-Dist: {each}" for each in TORCH_REQUIRES]
+    with zipfile.ZipFile(wheels / f"{name}-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("torch.pth", "/borrowed")
+        wheel.writestr(f"{name}.dist-info/METADATA", "\n".join(metadata))
+        wheel.writestr(f"{name}.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any")
+        wheel.writestr(f"{name}.dist-info/RECORD", "")
+
+
 @pytest.fixture(scope="module")
 def buildah(tmp_path_factory, repository):
     folder = tmp_path_factory.mktemp("buildah")
-    buildah, root = Buildah(folder, repository), folder / "debian"
-    subprocess.run(["debootstrap", "--variant=minbase", "--include=python3,python3-venv", "bookworm", root], check=True)
-    base = buildah("from", "scratch")
-    buildah("add", base, root, "/")
-    buildah("config", "--env=PATH=/usr/sbin:/usr/bin", base)
-    buildah("commit", "--rm", base, "base")
-
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    download = [sys.executable, "-m", "pip", "download", "--python-version=3.11", "--only-binary=:all:"]
-    download += [f"--constraint={ROOT}/constraints.txt", f"--dest={buildah.wheels}"]
-    subprocess.run([*download, *project["build-system"]["requires"], *project["project"]["dependencies"]], check=True)
+    buildah = Buildah(folder, repository)
+    make_base_image(buildah, folder / "debian")
+    download_all_but_torch(buildah.wheels)
+    write_wheel_that_borrows_torch(buildah.wheels)
     yield buildah
     buildah("rm", "--all")
     buildah("rmi", "--all", "--force")
@@ -110,13 +146,17 @@ def plain(buildah):
     return buildah.build("plain")
 
 
+def test_the_default_base_image_has_the_python_that_is_tested():
+    assert f"ARG BASE=python:{PYTHON.removeprefix('python')}-" in (ROOT / "Dockerfile").read_text()
+
+
 def test_the_image_gives_the_readmes_reply_at_once(plain):
     command, shown = re.search(r"\$ (curl .*/generate)\n([^$`]+)", (ROOT / "README.md").read_text()).groups()
     with plain.serving():
         assert plain.curl(command) == json.loads(shown)
         assert plain.run("id", "-un") == "letterpress\n"
         plain.run(*plain.config["Healthcheck"]["Test"][1:])
-    assert not (plain.files / "usr/bin/gcc").exists()
+    assert not (plain.files / "usr/bin/gcc").exists() and not (plain.files / "borrowed/torch/__init__.py").exists()
 
 
 @pytest.mark.parametrize("precision", ["float32", "int8"])
