@@ -3,12 +3,13 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 
 import pytest
 
-from letterpress.model.native.instruction_sets import CHOICE_VARIABLE, INSTRUCTION_SETS, IS_X86
+from letterpress.model.native.instruction_sets import CHOICE_VARIABLE, CHOSEN, INSTRUCTION_SETS, IS_X86
 from letterpress.service.settings import Settings
 from tests.harness import ROOT
 from tests.model.bits import hashes
@@ -41,6 +42,16 @@ def test_this_cpu_gives_the_recorded_bits():
 def test_an_unknown_instruction_set_is_refused_with_the_known_ones():
     child = run(sys.executable, "-c", "import letterpress.model.native.instruction_sets", **{CHOICE_VARIABLE: "mmx"})
     assert f"is 'mmx'; it must be one of {', '.join(INSTRUCTION_SETS)}" in child.stderr
+
+
+def test_the_library_says_that_it_is_compiling_before_it_does(tmp_path):
+    command = [sys.executable, "-c", "import letterpress; letterpress.load('shakespeare')"]
+    variables = os.environ | {"LETTERPRESS_CACHE_DIR": str(tmp_path)}
+    with subprocess.Popen(command, env=variables, stderr=subprocess.PIPE, text=True, start_new_session=True) as child:
+        first_line = child.stderr.readline()
+        os.killpg(child.pid, signal.SIGKILL)
+    assert first_line.startswith(f"compiling the kernel for {CHOSEN.name},")
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.fixture(scope="module")
