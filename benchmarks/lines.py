@@ -68,7 +68,7 @@ def score_files(model: Path, lines: Iterator[str], many: int) -> Iterator[tuple[
 def _train(folder: Path) -> None:
     corpus = folder.with_name("titles.txt")
     corpus.write_text("\n".join(itertools.islice(titles(seed=0), TRAINING_TITLES)), encoding="utf-8")
-    options = "--lines", "--steps", str(TRAINING_STEPS), "--out", folder
+    options = "--lines", "--steps", str(TRAINING_STEPS), "--threads", "1", "--out", folder
     subprocess.run([COMMAND, "train", corpus, *options], stdout=sys.stderr, check=True)
 
 
