@@ -9,6 +9,8 @@ from letterpress.service.core.served import ServedModel
 from letterpress.service.engine.callers import Caller
 from letterpress.service.settings import ModelSettings
 
+INT8_REVISION = 2  # raised whenever int8 comes to round in another way, which changes its texts
+
 _known: WeakKeyDictionary[ServedModel, str] = WeakKeyDictionary()
 
 
@@ -21,8 +23,8 @@ async def system_fingerprint(model: ServedModel, caller: Caller) -> str:
 
 def _describe(model: ServedModel) -> str:
     parts = [model.fingerprint, model.backend.name, model.backend.device]
-    if model.backend.precision != "float32":
-        parts.append(model.backend.precision)
+    if model.backend.precision == "int8":
+        parts.append(f"int8.{INT8_REVISION}")
     if (choices := _choices(model)) != _usual_choices():
         parts.append(hashlib.sha256(repr(choices).encode()).hexdigest()[:8])
     return "-".join(parts)
