@@ -17,8 +17,8 @@ from tests.harness import ODD
 KNOWN_NAMES = ["a", "e", "m", "n", "an", "am", "me", "emma"]
 
 
-def names_model(folder):
-    return _write(folder, LetterTokenizer("\naemn", 0, 0), {}, known_lines=KnownLines.of(KNOWN_NAMES))
+def names_model(folder, favoured=None):
+    return _write(folder, LetterTokenizer("\naemn", 0, 0), favoured or {}, known_lines=KnownLines.of(KNOWN_NAMES))
 
 
 def emoji_model(folder):

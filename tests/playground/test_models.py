@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 import letterpress
 from tests.harness import LETTERS, SHAKESPEARE, STORY, random_model, serving
 from tests.model.own_designs import DESIGNS, WINDOW
-from tests.playground.models import KNOWN_NAMES, words_model
+from tests.playground.models import KNOWN_NAMES, names_model, words_model
 from tests.playground.user import LENGTH
 
 pytestmark = pytest.mark.browser
@@ -79,6 +79,21 @@ def test_a_model_of_lines_offers_whole_lines(user, names, client):
 
     user.open(client.url)
     expect(user.page.locator("#likely-lines")).to_be_hidden()
+
+
+def test_lines_far_less_likely_than_the_best_are_left_out(user, tmp_path):
+    with serving(names_model(tmp_path / "terse", favoured={"\n": 12})) as client:
+        user.open(client.url, "an")
+        expect(user.lines).to_have_text([re.compile(r"^an\W?\d")])
+
+
+@pytest.mark.parametrize(("pattern", "columns"), [("[aemn]{2,5}", 4), ("[aemn]{30}", 2)])
+def test_a_list_stands_in_columns_that_fit_its_longest_line(user, names, pattern, columns):
+    user.open(names.url)
+    user.page.get_by_label("Pattern").fill(pattern)
+    user.write()
+    edges = user.page.locator("#samples label").evaluate_all("labels => labels.map(label => label.offsetLeft)")
+    assert len(set(edges)) == columns
 
 
 def test_samples_that_run_on_under_a_pattern_are_explained(user, names):

@@ -4,6 +4,7 @@ import { lastLetters } from "../text/letters.js";
 import { post } from "./api.js";
 
 const LINES_SHOWN = 6;
+const WORTH_SHOWING = 0.01; // of the likeliest line's probability
 const MOST_SCORED = 6000; // letters at the text's end
 const WARM_UP = 64; // tokens after a cut, which have too little before them for a fair score
 
@@ -22,7 +23,9 @@ export async function nextLetters(signal, model, text, temperature = 1, topK = 0
 
 export async function likelyLines(signal, model, text) {
   if (!model.reads_lines) return null;
-  return post("complete-line", { ...inStrides(model), prompt: text, count: LINES_SHOWN }, signal);
+  const reply = await post("complete-line", { ...inStrides(model), prompt: text, count: LINES_SHOWN }, signal);
+  const lines = reply.lines.filter(({ probability }) => probability >= WORTH_SHOWING * reply.lines[0].probability);
+  return { ...reply, lines };
 }
 
 // `start` is where in `text` the tokens begin.

@@ -38,7 +38,7 @@ function show(entries) {
 
 function runParts(run) {
   const { request, samples } = run;
-  const written = samples.map(({ text }) => text).join(`, ${lastLine(request.prompt)}`);
+  const written = samples.map(({ text }) => text).join(` · ${lastLine(request.prompt)}`);
   const prompt = element("b", {}, lastLetters(request.prompt, PROMPT_SHOWN));
   return [
     element("span", {}, prompt, written.slice(0, TEXT_SHOWN)),

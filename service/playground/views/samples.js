@@ -15,10 +15,11 @@ export function showSamples() {
 function show(run) {
   const samples = run?.request.n ? run.samples : [];
   list.hidden = !samples.length;
+  const start = run ? lastLine(run.request.prompt) : "";
+  list.style.setProperty("--longest", Math.max(0, ...samples.map(({ text }) => (start + text).length)));
   setText(byId("samples-note"), run?.request.pattern ? advice(samples) : "");
   fillChildren(list, samples, newChoice, (choice, { text, seed, ending }, index) => {
     const [radio, line] = choice.children;
-    const start = lastLine(run.request.prompt);
     line.replaceChildren(element("b", {}, start), text, element("small", {}, remark(start + text, ending)));
     choice.title = seed === undefined ? "" : `seed ${seed}`;
     radio.onchange = () => chooseSample(index);
