@@ -67,7 +67,7 @@ def draw_multinomial(generator: Generator, weights: np.ndarray, width: int, drop
         _refill_if_used_up(generator)
         count = min((WORDS - generator.used) // 2, width - first)
         words, entrants = generator.words[generator.used :], weights[first : first + count]
-        if _count_contenders(words, entrants, best):
+        if _has_any_weight(entrants) and _count_contenders(words, entrants, best):
             for index in range(len(entrants)):
                 if _may_beat(words[2 * index], entrants[index], best):
                     number = rounded(_exponential(words[2 * index], words[2 * index + 1]), dropped_bits)
@@ -77,6 +77,15 @@ def draw_multinomial(generator: Generator, weights: np.ndarray, width: int, drop
         generator.used += 2 * count
         first += count
     return winner
+
+
+@inlined
+def _has_any_weight(weights: np.ndarray) -> bool:
+    """After top_k or top_p, most of a large vocabulary has none."""
+    bits = np.int32(0)
+    for index in range(len(weights)):
+        bits = np.int32(bits | np.float32(weights[index]).view(np.int32))
+    return bool(bits)
 
 
 @inlined
