@@ -64,7 +64,7 @@ def emit_fma(builder: Any, left: Any, right: Any, addend: Any) -> Any:
     return call(builder, f"llvm.fma.v{LANES}f32", FLOATS, left, right, addend)
 
 
-def emit_from_bfloat16(builder: Any, halves: Any) -> Any:
+def _emit_from_bfloat16(builder: Any, halves: Any) -> Any:
     return builder.bitcast(builder.shl(builder.zext(halves, INTEGERS), INTEGERS([16] * LANES)), FLOATS)
 
 
@@ -218,7 +218,7 @@ def _widener(emit: Callable[[Any, Any], Any]) -> Any:
     return intrinsic(lambda typer, bits: (types.float32(types.uint16), generate))
 
 
-from_bfloat16, from_float16 = _widener(emit_from_bfloat16), _widener(emit_from_float16)
+from_bfloat16, from_float16 = _widener(_emit_from_bfloat16), _widener(emit_from_float16)
 
 
 def _column_copier(element: Any) -> Any:

@@ -159,9 +159,9 @@ def _cached_matrices(cache: KVCache, block: int, head: int, slot: int, next_slot
     """
     kind = FLOAT32 if cache.keys.shape[5] == LANES else BFLOAT16
     keys, values = corner(cache.keys[slot, block], head, 0)[0], corner(cache.values[slot, block], head, 0)[0]
-    after_keys = after_values = ABSENT
+    after_keys = after_values = 0
     if next_slot != slot:
-        after_keys, after_values = values, corner(cache.keys[next_slot, block], head, 0)[0]
+        after_keys, after_values = values - keys, corner(cache.keys[next_slot, block], head, 0)[0] - values
     panel_bytes, vector_bytes, position_bytes = cache.keys.strides[3], cache.keys.strides[4], cache.values.strides[3]
     return (
         Right(kind, keys, panel_bytes, step_bytes=vector_bytes, scales=ABSENT, bias=ABSENT, ahead=after_keys),

@@ -8,7 +8,6 @@ import numpy as np
 from letterpress.model.backends.cpu.dot_products import ZERO
 from letterpress.model.backends.cpu.int8 import WORD_CHANNELS, round_rows
 from letterpress.model.backends.cpu.products import (
-    ABSENT,
     BFLOAT16,
     FLOAT32,
     INT8,
@@ -18,7 +17,6 @@ from letterpress.model.backends.cpu.products import (
     multiply,
 )
 from letterpress.model.backends.cpu.thread_group import Portion, column_slice
-from letterpress.model.backends.cpu.tiles import WIDEST_TILE
 from letterpress.model.backends.cpu.weights import GELU, GELU_TANH, LAYER_NORM, NO_NORM, RELU
 from letterpress.model.backends.passes import Batch
 from letterpress.model.native.addresses import array_in
@@ -44,6 +42,7 @@ from letterpress.model.sampling.distribution import LOG2_E
 TANH_SCALE = -2 * math.sqrt(2 / math.pi) * LOG2_E
 FLOAT, HALF, BYTE = np.dtype(np.float32), np.dtype(np.uint16), np.dtype(np.uint8)
 FIRST_COLUMN = constant(0)
+FEW_ROWS, NEAR_BYTES = 2, 1024  # so few rows prefetch so far ahead; more rows have the time to fetch a whole panel
 
 type Record = Any  # of one of the types in weights.py
 
@@ -157,6 +156,7 @@ def linear_columns(
         round_rows(inputs, portion.first, portion.last, array_in(layer.column_factors, FLOAT), rounded)
         left = corner(rounded, portion.first, 0)
     rows, panels = portion.last - portion.first, layer.panels.address + first * layer.panel_bytes
+    ahead = NEAR_BYTES if rows <= FEW_ROWS else layer.panel_bytes
     right = Right(
         kind=layer.kind,
         address=panels,
@@ -164,7 +164,7 @@ def linear_columns(
         step_bytes=layer.step_bytes,
         scales=layer.scales.address + first * VECTOR_BYTES,
         bias=layer.bias.address + first * VECTOR_BYTES,
-        ahead=panels + WIDEST_TILE * layer.panel_bytes if rows >= layer.rows_to_prefetch else ABSENT,
+        ahead=ahead if rows >= layer.rows_to_prefetch else 0,
     )
     multiply(left, right, corner(out, portion.first, first * LANES), add, rows, layer.depth, last - first)
     if layer.column_means.length:

@@ -8,6 +8,7 @@ import numpy as np
 from letterpress.model.backends.cpu import int8
 from letterpress.model.backends.cpu.products import BFLOAT16, FLOAT16, FLOAT32, INT8
 from letterpress.model.backends.cpu.weights import ACTIVATIONS, BLOCK, ENDS, NORMS, Heads, Weights
+from letterpress.model.backends.transformer import CACHED_WEIGHTS
 from letterpress.model.config import Architecture, Precision, QkNorm
 from letterpress.model.native import portable
 from letterpress.model.native.addresses import span_of
@@ -15,8 +16,7 @@ from letterpress.model.native.pages import Arena
 from letterpress.model.native.vectors import LANES, padded
 from letterpress.model.sampling.distribution import LOG2_E
 
-MAX_TABLE_FLOATS = 1 << 21  # floats
-CACHED_BYTES = 24_000_000  # of weights, that a level 3 cache can be expected to keep
+MAX_TABLE_FLOATS = 1 << 21
 ROWS_AT_ONCE = 16 * LANES  # of a matrix, so that temporary arrays stay small
 
 type Layer = tuple[np.ndarray, np.ndarray]  # a weight and its bias
@@ -78,7 +78,7 @@ class _WeightPacker:
         else:
             weight, bias = np.eye(shape.width, dtype=np.float32), np.zeros(shape.width, np.float32)
         self._linear(block["attention_output"], (self._pad_heads(weight.T).T, bias))
-        for part in ("mlp_gate",) * shape.gated_mlp + ("mlp_expand", "mlp_contract"):
+        for part in ("mlp_gate", "mlp_expand", "mlp_contract") if shape.gated_mlp else ("mlp_expand", "mlp_contract"):
             self._linear(block[part], self._layer(f"{name}.{part}"))
 
     def pack_block_norms(self, blocks: np.ndarray, ends: np.void) -> None:
@@ -111,14 +111,10 @@ class _WeightPacker:
         table[0] + scale * (table[1 + position] + table[1 + window + token]).
         """
         shape = self._shape
-        is_plain = (shape.norm, shape.norm_place, shape.positions, shape.qk_norm) == (
-            "layer",
-            "before",
-            "table",
-            "none",
-        )
+        has_plain_norms = shape.norm == "layer" and shape.norm_place == "before" and shape.qk_norm == "none"
+        is_plain = has_plain_norms and shape.positions == "table" and shape.kv_heads == shape.heads
         size = 3 * (shape.vocabulary_size + shape.window) * shape.heads * padded(shape.head_size)
-        if self._in_int8 or not is_plain or shape.kv_heads < shape.heads or size > MAX_TABLE_FLOATS:
+        if self._in_int8 or not is_plain or size > MAX_TABLE_FLOATS:
             return np.zeros((0, 0, 0), np.float32)
         gain, shift = self._layer("blocks.0.attention_norm")
         vectors = np.concatenate([self._tensors[f"{name}_table.weight"] for name in ("position", "token")], dtype=float)
@@ -177,8 +173,8 @@ class _WeightPacker:
         vectors, words, _, channels = panels.shape
         record["kind"], record["vectors"], record["depth"] = kind, vectors, words * channels
         record["panel_bytes"], record["step_bytes"] = panels[0].nbytes, panels[0, 0].nbytes
-        # For a row or two the CPU fetches ahead well enough itself, but not short panels from main memory.
-        is_cached = self._parameters * panels.itemsize <= CACHED_BYTES
+        # For a row or two the CPU fetches ahead well enough itself, but not narrow numbers from main memory.
+        is_cached = self._parameters * panels.itemsize < CACHED_WEIGHTS
         record["rows_to_prefetch"] = 3 if kind == FLOAT32 or is_cached else 1
         record["panels"], record["bias"] = span_of(panels), span_of(self._keep(bias))
 

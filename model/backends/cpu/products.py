@@ -9,12 +9,18 @@ from typing import NamedTuple
 import numpy as np
 
 from letterpress.model.backends.cpu.int8 import WORD_CHANNELS
-from letterpress.model.backends.cpu.tiles import SUMS, TILE_ROWS, bfloat16_tile, float16_tile, float32_tile, int8_tile
+from letterpress.model.backends.cpu.tiles import (
+    TILE_ROWS,
+    WIDEST_TILES,
+    bfloat16_tile,
+    float16_tile,
+    float32_tile,
+    int8_tile,
+)
 from letterpress.model.native.compiler import Linked, constant, inlined
 from letterpress.model.native.vectors import LANES
 
 VECTOR_BYTES = 4 * LANES
-WIDEST_FULL_TILE = SUMS // TILE_ROWS
 SET, ADD = constant(False), constant(True)
 ABSENT = constant(0)  # in place of an address
 FLOAT32, BFLOAT16, FLOAT16, INT8 = map(constant, range(4))
@@ -31,7 +37,7 @@ class Right(NamedTuple):
     step_bytes: int  # from one step of depth to the next
     scales: int  # their address, with INT8
     bias: int  # its address; without INT8 it may be ABSENT
-    ahead: int  # the address of what is read next, which is fetched meanwhile; or ABSENT
+    ahead: int  # the bytes from what is being read to what is prefetched meanwhile; 0 to prefetch nothing
 
 
 @inlined
@@ -57,42 +63,47 @@ def tiled_product(
     depth: int,
     vectors: int,
 ) -> None:
-    """The body of `multiply`, with its arguments as plain integers so that it is compiled only once."""
-    tiles = (rows + TILE_ROWS - 1) // TILE_ROWS
-    widest = 4 if 4 * rows <= SUMS else 2 if 2 * rows <= SUMS else 1
-    widest = max(widest, WIDEST_FULL_TILE)
+    """The body of `multiply`, with its arguments as plain integers so that it is compiled only once.
+
+    A tile's vectors are spread evenly over the matrix, so each one goes on where it ended in the tile before. Memory
+    serves a few long streams much faster than many short ones.
+    """
+    tiles, widest = (rows + TILE_ROWS - 1) // TILE_ROWS, WIDEST_TILES[min(rows, TILE_ROWS)]
+    if not tiles:
+        return
     steps = depth // WORD_CHANNELS if kind == INT8 else depth
-    vector = 0
-    while vector < vectors and tiles:
-        width = min(widest, 4 if vectors - vector >= 4 else 2 if vectors - vector >= 2 else 1)
-        # While these panels serve one tile after another, as many bytes are fetched at an even pace.
-        pace = (width * min(step_bytes, panel_bytes) + tiles - 1) // tiles if ahead else 0
-        skipped, row = vector * VECTOR_BYTES, 0
-        for _ in range(tiles):
-            height = min(TILE_ROWS, rows - row)
-            if TILE_ROWS < rows - row < TILE_ROWS + 3:
-                height = 4  # two middling tiles are faster than a full one and a sliver
-            operands = (
-                depth,
-                (left + row * left_stride, left_stride),
-                (right + vector * panel_bytes, panel_bytes),
-                step_bytes,
-                scales + skipped,
-                bias + skipped if bias else ABSENT,
-                (out + row * out_stride + skipped, out_stride),
-                add != 0,
-                (ahead, pace),
-            )
-            if kind == INT8:
-                int8_tile(height, width, operands)
-            elif kind == BFLOAT16:
-                bfloat16_tile(height, width, operands)
-            elif kind == FLOAT16:
-                float16_tile(height, width, operands)
-            else:
-                float32_tile(height, width, operands)
-            row, ahead = row + height, ahead + pace * steps
-        vector += width
+    # While a panel serves one tile after another, as many bytes are prefetched at an even pace.
+    pace = (step_bytes + tiles - 1) // tiles if ahead else 0
+    first = 0
+    while first < vectors:
+        width = min(widest, 4 if vectors - first >= 4 else 2 if vectors - first >= 2 else 1)
+        spread = (vectors - first) // width
+        for vector in range(first, first + spread):
+            skipped, row = vector * VECTOR_BYTES, 0
+            for tile in range(tiles):
+                height = rows // tiles + (tile < rows % tiles)  # middling tiles are faster than full ones and a sliver
+                operands = (
+                    depth,
+                    (left + row * left_stride, left_stride),
+                    (right + vector * panel_bytes, spread * panel_bytes),
+                    step_bytes,
+                    scales + skipped,
+                    bias + skipped if bias else ABSENT,
+                    (out + row * out_stride + skipped, out_stride),
+                    add != 0,
+                    (ahead + tile * steps * pace, pace),
+                    spread,
+                )
+                if kind == INT8:
+                    int8_tile(height, width, operands)
+                elif kind == BFLOAT16:
+                    bfloat16_tile(height, width, operands)
+                elif kind == FLOAT16:
+                    float16_tile(height, width, operands)
+                else:
+                    float32_tile(height, width, operands)
+                row += height
+        first += width * spread
 
 
 _call_tiled_product = tiled_product.call

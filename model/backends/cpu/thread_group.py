@@ -15,6 +15,7 @@ from letterpress.model.native.vectors import call
 
 ARRIVALS, WAITED = 0, 1  # a thread's counters: barriers reached, and nanoseconds spent off the fast path
 SPINS = 256  # before a waiting thread offers its core to others
+CHANCE_WAIT = 1_000_000  # nanoseconds that a thread may wait without another program being the cause
 ATTENTION_COST = 0.2  # of looking at one earlier position, in units where the rest of a position costs `width`
 
 
@@ -104,7 +105,7 @@ def is_contended(group: ThreadGroup, since: int) -> bool:
     waited = 0
     for rank in range(group.size):
         waited = max(waited, group.counters[rank, WAITED])
-    return waited > 1_000_000 and 2 * waited > nanoseconds() - since
+    return waited > CHANCE_WAIT and 2 * waited > nanoseconds() - since
 
 
 @intrinsic

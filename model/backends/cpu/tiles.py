@@ -1,7 +1,7 @@
 """A product's innermost loops, written as LLVM code: a few rows by a few vectors, with their sums in registers."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -12,23 +12,24 @@ from numba.extending import intrinsic
 from letterpress.model.backends.cpu import int8
 from letterpress.model.backends.cpu.dot_products import emit_dot
 from letterpress.model.native.instruction_sets import CHOSEN
-from letterpress.model.native.pages import CACHE_LINE
 from letterpress.model.native.vectors import (
     FLOATS,
     HALVES,
     INTEGERS,
+    LANES,
     emit_fma,
-    emit_from_bfloat16,
     emit_from_float16,
     emit_prefetch,
     emit_splat,
 )
 
-SUMS = 24 if "avx512f" in CHOSEN.features else 6  # the vectors that fit in registers: 6 with AVX2 or NEON
 TILE_ROWS = 6
 TILE_VECTORS = (4, 2, 1)
-WIDEST_TILE = max(TILE_VECTORS)
+# The widest tile for each count of rows. With few registers, two vectors of weights leave room for two rows' sums.
+WIDEST_TILES = (0, 4, 4, 4, 4, 4, 4) if "avx512f" in CHOSEN.features else (0, 4, 2, 1, 1, 1, 1)
 FLOAT, WORD, NUMBER = ir.FloatType(), ir.IntType(32), ir.IntType(64)
+PAIRS = ir.VectorType(WORD, LANES // 2)  # a vector of 16-bit numbers, two to a word
+IN_ORDER, EVEN_THEN_ODD = range(LANES), [*range(0, LANES, 2), *range(1, LANES, 2)]
 
 
 class _Tile:
@@ -37,7 +38,8 @@ class _Tile:
     def __init__(self, builder: Any, rows: int, vectors: int, operands: list[Any]) -> None:
         self.builder, self.rows, self.vectors = builder, rows, vectors
         self.depth, self.left, self.right, self.step_bytes, self.scales, self.bias = operands[:6]
-        self.out, self.add, self.ahead = operands[6:]
+        self.out, self.add, self.ahead, spread = operands[6:]
+        self._places = [builder.mul(spread, NUMBER(vector)) for vector in range(vectors)]  # among the outputs
         self.cells = [(row, vector) for row in range(rows) for vector in range(vectors)]
         self.sums = self._variables(FLOATS)
 
@@ -45,20 +47,30 @@ class _Tile:
         self._in_floats(lambda step: self._columns(FLOATS, step))
 
     def in_bfloat16(self) -> None:
-        self._in_floats(lambda step: [emit_from_bfloat16(self.builder, each) for each in self._columns(HALVES, step)])
+        """A shift widens the even lanes and a mask the odd ones. That is half the work of widening them in order."""
+        builder, half = self.builder, LANES // 2
+
+        def widen(pairs: Any) -> Any:
+            twice = builder.shuffle_vector(pairs, pairs, INTEGERS([*range(half)] * 2))
+            shifted = builder.shl(twice, INTEGERS([16] * half + [0] * half))
+            return builder.bitcast(builder.and_(shifted, INTEGERS([-1 << 16] * LANES)), FLOATS)
+
+        self._in_floats(lambda step: [widen(pairs) for pairs in self._columns(PAIRS, step)], EVEN_THEN_ODD)
 
     def in_float16(self) -> None:
         self._in_floats(lambda step: [emit_from_float16(self.builder, each) for each in self._columns(HALVES, step)])
 
-    def _in_floats(self, columns: Callable[[Any], list[Any]]) -> None:
-        """Emit one chain of multiply-adds for each output, which starts from its bias."""
+    def _in_floats(self, columns: Callable[[Any], list[Any]], order: Sequence[int] = IN_ORDER) -> None:
+        """Emit one chain of multiply-adds for each output, which starts from its bias. `order` is the columns' own."""
         builder = self.builder
         with builder.if_then(builder.icmp_unsigned("!=", self.bias, NUMBER(0))):
             for row, vector in self.cells:
-                builder.store(self._read(self.bias, FLOATS, NUMBER(vector)), self.sums[row, vector])
+                builder.store(self._read(self.bias, FLOATS, self._places[vector]), self.sums[row, vector])
+        self._reorder_sums(order)
         with _loop(builder, NUMBER(0), self.depth) as step:
             self._accumulate(self.sums, columns(step), FLOAT, step, emit_fma)
             self._prefetch(step)
+        self._reorder_sums([order.index(lane) for lane in IN_ORDER])
         self._finish()
 
     def in_int8(self) -> None:
@@ -85,7 +97,7 @@ class _Tile:
                 exact = builder.sitofp(builder.load(integers[row, vector]), FLOATS)
                 self._update(self.sums[row, vector], emit_fma, exact, after_words(row, FLOAT, group))
         for row, vector in self.cells:
-            scale, bias = (self._read(address, FLOATS, NUMBER(vector)) for address in (self.scales, self.bias))
+            scale, bias = (self._read(address, FLOATS, self._places[vector]) for address in (self.scales, self.bias))
             builder.store(emit_fma(builder, builder.load(self.sums[row, vector]), scale, bias), self.sums[row, vector])
         self._finish()
 
@@ -101,28 +113,29 @@ class _Tile:
         return [self._read(self.builder.add(panel, offset), element, NUMBER(0)) for panel in panels]
 
     def _prefetch(self, step: Any) -> None:
-        """Prefetch `pace` bytes a step, which is at most a cache line for each vector."""
+        """Prefetch what lies `distance` bytes beyond each panel, at `pace` bytes a step."""
         builder = self.builder
-        address, pace = cgutils.unpack_tuple(builder, self.ahead)
-        address = builder.add(address, builder.mul(step, pace))
-        with contextlib.ExitStack() as conditions:
-            for index in range(self.vectors):
-                if index != 3:  # the fourth goes with the third
-                    conditions.enter_context(
-                        builder.if_then(builder.icmp_signed(">", pace, NUMBER(index * CACHE_LINE)))
-                    )
-                emit_prefetch(builder, self._pointer(address, FLOATS, NUMBER(index)))
+        distance, pace = cgutils.unpack_tuple(builder, self.ahead)
+        with builder.if_then(builder.icmp_signed(">", pace, NUMBER(0))):
+            offset = builder.add(distance, builder.mul(step, pace))
+            for panel in self._addresses(self.right, self.vectors):
+                emit_prefetch(builder, builder.inttoptr(builder.add(panel, offset), cgutils.voidptr_t))
+
+    def _reorder_sums(self, lanes: Sequence[int]) -> None:
+        for variable in self.sums.values():
+            sums = self.builder.load(variable)
+            self.builder.store(self.builder.shuffle_vector(sums, sums, INTEGERS(list(lanes))), variable)
 
     def _finish(self) -> None:
         builder, rows = self.builder, self._addresses(self.out, self.rows)
         with builder.if_then(self.add):
             for row, vector in self.cells:
                 total = builder.fadd(
-                    self._read(rows[row], FLOATS, NUMBER(vector)), builder.load(self.sums[row, vector])
+                    self._read(rows[row], FLOATS, self._places[vector]), builder.load(self.sums[row, vector])
                 )
                 builder.store(total, self.sums[row, vector])
         for row, vector in self.cells:
-            target = self._pointer(rows[row], FLOATS, NUMBER(vector))
+            target = self._pointer(rows[row], FLOATS, self._places[vector])
             builder.store(builder.load(self.sums[row, vector]), target, align=4)
 
     def _variables(self, kind: Any) -> dict[tuple[int, int], Any]:
@@ -165,7 +178,7 @@ def _tile_of_any_size(emit: Callable[[_Tile], None]) -> Any:
         done = builder.append_basic_block()
         switch = builder.switch(builder.add(builder.mul(height, NUMBER(8)), width), done)
         for rows in range(1, TILE_ROWS + 1):
-            for vectors in (vectors for vectors in TILE_VECTORS if rows * vectors <= SUMS):
+            for vectors in (vectors for vectors in TILE_VECTORS if vectors <= WIDEST_TILES[rows]):
                 case = builder.append_basic_block()
                 switch.add_case(NUMBER(8 * rows + vectors), case)
                 builder.position_at_end(case)
