@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from letterpress.model.backends.base import Result, Row
 
 MAX_DRAFT = 15  # tokens
-MAX_DRAFTED_PROMPT = 16  # positions; the draft takes longer over more than the pass that it would save
+TRIAL_DRAFT = 6  # tokens that are drafted to be timed; in a shorter draft, the cost of starting would hide the gain
+MAX_DRAFTED_PROMPT = 16  # positions of a batch; reading more would take the draft longer than the pass that it saves
 MIN_GAIN = 1.1  # over plain passes, which need fewer of the engine's steps
 RETRY_AFTER = 32  # calls with the same choice, after which one call times the other choice again
 KEPT_TIMES = 3  # the least of them counts, since a disturbance only ever adds time
@@ -27,7 +28,7 @@ class Timings:
     # What a round takes beyond a plain pass, for each token of its longest draft: the drafting and the checking.
     drafted_token: deque[float] = field(default_factory=lambda: deque(maxlen=KEPT_TIMES))
     calls_since_plain: int = 0
-    calls_since_draft: int = 0
+    calls_since_draft: int = RETRY_AFTER  # so that the first trial is due
 
 
 @dataclass(slots=True)
@@ -54,15 +55,15 @@ class Planner:
         rooms, steps = [self._room(row) for row in rows], max([row.steps for row in rows], default=0)
         if steps < 2 or not any(rooms):
             return None
-        timings = self._timings[_kind_of_batch(rows)]
-        if not timings.plain_pass or (timings.calls_since_plain >= RETRY_AFTER and self._only_decodes(rows)):
+        timings, can_be_timed = self._timings[_kind_of_batch(rows)], self._only_decodes(rows)
+        if can_be_timed and (not timings.plain_pass or timings.calls_since_plain >= RETRY_AFTER):
             return [0] * len(rows)
         length = self._best_length(rows, rooms, steps, timings) if timings.drafted_token else 0
-        if not length and (not timings.drafted_token or timings.calls_since_draft >= RETRY_AFTER):
-            length = 1
+        if not length and can_be_timed and timings.calls_since_draft >= RETRY_AFTER:
+            length = min(TRIAL_DRAFT, steps - 1)
         if not length:
             return None
-        return [min(length, room) if _can_start_with_a_draft(row) else 0 for row, room in zip(rows, rooms, strict=True)]
+        return [min(length, room) if _can_start(row, rows) else 0 for row, room in zip(rows, rooms, strict=True)]
 
     def record(self, rows: Sequence[Row], results: list[Result], draft_seconds: float, real_seconds: float) -> None:
         """Learn from a call. `rows` are those that the real weights ran, with any drafts."""
@@ -120,10 +121,11 @@ class Planner:
         )
 
 
-def _can_start_with_a_draft(row: Row) -> bool:
+def _can_start(row: Row, batch: Sequence[Row]) -> bool:
     """The draft must read what the cache lacks. It knows no grammar, and a grammar mostly decides the first token."""
     unread = len(row.tokens) - row.cached
-    return unread == 1 or (unread <= MAX_DRAFTED_PROMPT and not (row.sampler and row.sampler.follows_grammar))
+    is_short = unread * len(batch) <= MAX_DRAFTED_PROMPT
+    return unread == 1 or (is_short and not (row.sampler and row.sampler.follows_grammar))
 
 
 def _kind_of_batch(rows: Sequence[Row]) -> Hashable:
