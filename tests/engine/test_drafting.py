@@ -32,7 +32,8 @@ def random_request(chooser, window):
     length = chooser.choice([1, 3, 20, window - 9, window - 1, window, window + 5])  # so prompts begin alike
     request = {"prompt": page[:length], "seed": chooser.getrandbits(32), "max_tokens": chooser.randint(1, 40)}
     request |= {"sampler": chooser.choice(["cumulative", "multinomial"]), "stride": chooser.choice([5, window // 2])}
-    request |= maybe(temperature=[0, 0.5, 1.5], top_k=[3], top_p=[0.8], min_p=[0.1], n=[2, 5], logprobs=[2])
+    request |= {"logprobs": chooser.choice([None, 0, 2])}  # without them, a row keeps no logits
+    request |= maybe(temperature=[0, 0.5, 1.5], top_k=[3], top_p=[0.8], min_p=[0.1], n=[2, 5], presence_penalty=[0.7])
     request |= maybe(stop=[" ", ["ea", "s "]], min_tokens=[1], repetition_penalty=[1.4], frequency_penalty=[0.5])
     request |= maybe(pattern=["[a-s ]+", "([a-h]+ ){3}"], banned=[["e ", "an"]], logit_bias=[{"5": 2}], echo=[True])
     return request
@@ -55,6 +56,8 @@ def test_tokens_and_log_probabilities_are_the_same_with_drafts_as_without(tmp_pa
         with ThreadPoolExecutor(4) as pool:
             assert list(pool.map(lambda request: choices(drafting, request), requests)) == expected
 
+        reasons = {choice["finish_reason"] for each in expected for choice in each}
+        assert reasons == {"stop", "length"}
         drafted, accepted = (drafting.metric(f"{each}_tokens_total") for each in ("drafted", "accepted_draft"))
         assert drafted / 3 < accepted < drafted and accepted > 300
         assert plain.metric("drafted_tokens_total") == 0
