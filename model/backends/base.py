@@ -60,7 +60,6 @@ class Backend(ABC):
     precision: Precision = "float32"
     weight_bytes = 0
     draft_bytes = 0  # what `start_drafting` adds to them; 0 for a backend that has no use for a draft
-    is_drafting = False
     workers = 1  # calls of `advance` that may run at once, on different slots; a lone worker gets every thread
     is_small = False  # a pass is so quick that Python's work for each row rivals it
 
@@ -72,6 +71,10 @@ class Backend(ABC):
 
     def __init__(self, window: int, vocabulary_size: int, slots: int, threads: int) -> None:
         self.window, self.vocabulary_size, self.slots, self.threads = window, vocabulary_size, slots, threads
+
+    @property
+    def is_drafting(self) -> bool:
+        return False
 
     @abstractmethod
     def advance(self, rows: Sequence[Row], worker: int = 0, all_threads: bool = True) -> list[Result]:

@@ -52,6 +52,7 @@ class Progress(NamedTuple):
 PROGRESS = np.dtype([(name, "i8") for name in Progress._fields], align=True)
 # One position of a pass.
 POSITION = np.dtype([("token", "i8"), ("position", "i8"), ("slot", "i8"), ("row", "i8")], align=True)
+FIRST_SCORED, COUNT = range(2)
 
 
 class Work(NamedTuple):
@@ -68,7 +69,7 @@ class Batch(NamedTuple):
     """The positions of one pass. Those whose logits are needed come last."""
 
     positions: np.ndarray  # POSITION, as many as a pass can hold
-    bounds: np.ndarray  # [the first scored position, the count of positions]
+    bounds: np.ndarray  # [FIRST_SCORED, COUNT], of the positions
 
     @classmethod
     def holding(cls, capacity: int) -> "Batch":
@@ -179,7 +180,7 @@ def plan_pass(work: Work, batch: Batch) -> int:
     """Fill the batch with positions that are ready to be computed, and return their count."""
     count = 0
     for scored in (False, True):
-        batch.bounds[0] = count
+        batch.bounds[FIRST_SCORED] = count
         room = len(batch.positions)
         for index in range(len(work.rows)):
             row = work.rows[index]
@@ -197,7 +198,7 @@ def plan_pass(work: Work, batch: Batch) -> int:
                 count += 1
             if scored:
                 row.computed, row.next_scored = stop, max(row.next_scored, stop)
-    batch.bounds[1] = count
+    batch.bounds[COUNT] = count
     return count
 
 
@@ -207,8 +208,8 @@ def conclude_pass(work: Work, batch: Batch, logits: np.ndarray, weights: np.ndar
 
     `logits` is [the batch's scored positions, padded vocabulary], and is overwritten. `weights` is scratch space.
     """
-    first, turn, previous_row = batch.bounds[0], -1, -1
-    for index in range(batch.bounds[1] - first):
+    first, turn, previous_row = batch.bounds[FIRST_SCORED], -1, -1
+    for index in range(batch.bounds[COUNT] - first):
         item = batch.positions[first + index]
         row = work.rows[item.row]
         at = row.start + item.position

@@ -73,6 +73,10 @@ class KernelBackend(TransformerBackend):
         ]
         self._backoff_until, self._backoff_factor = 0.0, 0
 
+    @property
+    def is_drafting(self) -> bool:
+        return self._draft is not None
+
     def advance(self, rows: Sequence[Row], worker: int = 0, all_threads: bool = True) -> list[Result]:
         run_real = partial(self._run, self._model, worker, all_threads)
         if not (draft := self._draft):
@@ -80,10 +84,10 @@ class KernelBackend(TransformerBackend):
         return advance_with_drafts(rows, self._planner, partial(self._run, draft, worker, all_threads), run_real)
 
     def start_drafting(self, tensors: Mapping[str, np.ndarray]) -> None:
-        self._draft, self.is_drafting = PackedModel.of(self.shape, tensors, "int8", self.draft_bytes), True
+        self._draft = PackedModel.of(self.shape, tensors, "int8", self.draft_bytes)
 
     def stop_drafting(self) -> None:
-        self._draft, self.is_drafting = None, False
+        self._draft = None
 
     def _run(self, model: PackedModel, worker: int, all_threads: bool, rows: Sequence[Row]) -> list[Result]:
         work = self._packer.pack(rows)

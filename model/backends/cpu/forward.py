@@ -15,7 +15,7 @@ from letterpress.model.backends.cpu.thread_group import (
     portion_for,
 )
 from letterpress.model.backends.cpu.weights import Weights
-from letterpress.model.backends.passes import Batch, Work, conclude_pass, plan_pass
+from letterpress.model.backends.passes import COUNT, FIRST_SCORED, Batch, Work, conclude_pass, plan_pass
 from letterpress.model.native.clock import nanoseconds
 from letterpress.model.native.compiler import compiled, constant, entry_without_gil
 
@@ -31,7 +31,7 @@ def forward(weights: Weights, cache: KVCache, work: Work, batch: Batch, scratch:
     hidden, mixed, gate, expanded, rank = scratch.hidden, scratch.mixed, scratch.gate, scratch.expanded, group.rank
     normed, scales, rounded = scratch.normed[rank], scratch.row_scales[rank], scratch.rounded[rank]
     state = normed if weights.norms_follow_sums else hidden
-    ends, blocks, first_scored = weights.ends[0], len(weights.blocks), batch.bounds[0]
+    ends, blocks, first_scored = weights.ends[0], len(weights.blocks), batch.bounds[FIRST_SCORED]
     portion = portion_for(batch, FIRST_INDEX, weights.width, group)
 
     embed(ends.token_table, weights.position_table, weights.width, batch, hidden, portion)
@@ -103,11 +103,11 @@ def run(weights: Weights, cache: KVCache, work: Work, batch: Batch, scratch: Scr
     while True:
         if group.rank == 0:
             if is_contended(group, since):
-                batch.bounds[1], finished = 0, False
+                batch.bounds[COUNT], finished = 0, False
             else:
                 plan_pass(work, batch)
         barrier(group)
-        if batch.bounds[1] == 0:
+        if batch.bounds[COUNT] == 0:
             barrier(group)  # the next call must not plan before every thread has seen the end
             return finished
         forward(weights, cache, work, batch, scratch, group)

@@ -42,7 +42,7 @@ from letterpress.model.sampling.distribution import LOG2_E
 TANH_SCALE = -2 * math.sqrt(2 / math.pi) * LOG2_E
 FLOAT, HALF, BYTE = np.dtype(np.float32), np.dtype(np.uint16), np.dtype(np.uint8)
 FIRST_COLUMN = constant(0)
-FEW_ROWS, NEAR_BYTES = 2, 1024  # so few rows prefetch so far ahead; more rows have the time to fetch a whole panel
+FEW_ROWS, NEAR_BYTES = 2, 512  # so few rows prefetch so far ahead; more rows have the time to fetch a whole panel
 
 type Record = Any  # of one of the types in weights.py
 

@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from letterpress.model.backends.passes import Batch
+from letterpress.model.backends.passes import COUNT, Batch
 from letterpress.model.native.clock import nanoseconds
 from letterpress.model.native.compiler import compiled, inlined
 from letterpress.model.native.instruction_sets import IS_X86
@@ -53,7 +53,7 @@ def portion_for(batch: Batch, first: int, width: int, group: ThreadGroup) -> Por
     Many tokens are divided among the threads, which needs one barrier a block. Few tokens are divided by columns,
     so that each weight is fetched by one core only.
     """
-    last = batch.bounds[1]
+    last = batch.bounds[COUNT]
     if group.size == 1 or 4 * (last - first) < width:
         return Portion(first, last, group.rank, group.size)
     total = 0.0
