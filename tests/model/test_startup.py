@@ -123,7 +123,7 @@ def test_two_engines_may_each_ask_for_all_threads_at_once(odd_folder):
 def test_a_dropped_backend_frees_its_memory(odd_folder):
     backend = start(odd_folder)
     backend.advance([row(text(9), 30)])
-    arrays = [weakref.ref(each) for each in (backend._arena, backend._cache.keys, backend._spaces[0][1].hidden)]
+    arrays = [weakref.ref(each) for each in (backend._model.arena, backend._cache.keys, backend._spaces[0][1].hidden)]
     gc.disable()  # it must not have to wait for a collection
     try:
         del backend

@@ -175,4 +175,5 @@ def test_a_flood_of_headers_or_of_pipelined_requests_is_cut_off(tight):
     with tight.raw(request * 16) as connection:
         received = b""
         while received.count(b"HTTP/1.1 200") < 16:
-            received += connection.recv(1 << 16)
+            assert (more := connection.recv(1 << 16))
+            received += more

@@ -142,7 +142,7 @@ def test_a_failure_on_the_way_is_the_streams_last_event(odd_folder, monkeypatch)
 
         def fail_after_some_text(*arguments):
             steps.append(1)
-            assert len(steps) % 5
+            assert len(steps) % 2
             return advance(*arguments)
 
         monkeypatch.setattr(client.backend, "advance", fail_after_some_text)
