@@ -20,6 +20,7 @@ from letterpress.model.tokenizers.base import Tokenizer
 from letterpress.model.user_model import unwrapped
 
 MAX_WINDOW = 1 << 20  # tokens
+TRIAL_DRAWS = 100_000
 NARROW_TYPES = {torch.bfloat16: "bfloat16", torch.float16: "float16"}
 
 
@@ -95,6 +96,7 @@ def _as_it_is(code: OwnCode, tokenizer: Tokenizer, window: int | None, name: str
         fingerprint=_fingerprint([window, tokenizer.to_json()], [*code.parameters, *code.buffers, found.logits]),
         logits_width=found.logits.shape[-1],
         logits_type=NARROW_TYPES.get(found.logits.dtype, "float32"),
+        noise_type=noise_type(found.logits.dtype),
         is_causal=found.is_causal,
         gives_every_position=len(found.logits) > 1,
         sample_text=found.text[:window],
@@ -107,3 +109,17 @@ def _fingerprint(settings: Any, tensors: list[Tensor]) -> str:
     for tensor in tensors:
         digest.update(tensor.detach().to_dense().cpu().float().contiguous().numpy().data)
     return digest.hexdigest()[:16]
+
+
+def noise_type(logits_type: torch.dtype) -> str:
+    """The type of torch.multinomial's random numbers: float32 in torch 2.16, and the logits' own in 2.13.
+
+    Between two equally likely tokens only those numbers decide, so rounding them changes a few draws in a thousand.
+    """
+    if logits_type not in NARROW_TYPES:
+        return "float32"
+    even = torch.ones(TRIAL_DRAWS, 2, dtype=logits_type, device="cpu")
+    narrow, wide = (
+        torch.multinomial(each, 1, generator=torch.Generator().manual_seed(0)) for each in (even, even.float())
+    )
+    return "float32" if torch.equal(narrow, wide) else NARROW_TYPES[logits_type]

@@ -19,7 +19,8 @@ class OwnModel:
     why: str  # the kernel does not run it
     fingerprint: str
     logits_width: int  # with any padding ids
-    logits_type: str  # in which torch.multinomial would draw: "float32", "bfloat16" or "float16"
+    logits_type: str  # "float32", "bfloat16" or "float16"
+    noise_type: str  # of the random numbers that torch.multinomial would draw for such logits
     gives_every_position: bool  # and not only the last one's logits
     is_causal: bool  # one call gives the logits after each of a text's tokens
     sample_text: list[int]  # one that the code can read

@@ -31,7 +31,8 @@ class Sampling(NamedTuple):
     end_tokens: tuple[int, ...] = ()  # generating one ends the sample
     sampler: SamplerName = "cumulative"
     logits_width: int = 0  # of the owner's model, if it had padding ids: torch.multinomial draws for those too
-    logits_type: str = "float32"  # of the owner's model: torch.multinomial rounds to it
+    logits_type: str = "float32"  # of the owner's model: its loop rounds the probabilities to it
+    noise_type: str = "float32"  # of torch.multinomial's random numbers in that loop
     min_p: float = 0.0
     min_tokens: int = 0  # before an end token may be generated
     repetition_penalty: float = 1.0
@@ -70,6 +71,7 @@ class Sampler:
             state["multinomial"] = True
             state["logits_width"] = sampling.logits_width
             state["dropped_bits"] = DROPPED_BITS[sampling.logits_type]
+            state["dropped_noise_bits"] = DROPPED_BITS[sampling.noise_type]
         if sampling.mask is not None:
             self._attach("mask", sampling.mask, highest_token=len(sampling.mask) - LANES)
         if sampling.min_tokens:

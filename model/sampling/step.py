@@ -27,7 +27,8 @@ STATE = np.dtype(
         ("min_tokens", "i8"),
         ("multinomial", "?"),
         ("logits_width", "i8"),
-        ("dropped_bits", "i8"),  # by the float type in which torch.multinomial would draw
+        ("dropped_bits", "i8"),  # by the logits' type
+        ("dropped_noise_bits", "i8"),
         ("repetition_penalty", "f4"),
         ("frequency_penalty", "f4"),
         ("presence_penalty", "f4"),
@@ -69,7 +70,7 @@ def draw_token(state: State, logits: np.ndarray, vocabulary_size: int, weights: 
         total = _weigh(state, logits, weights)
         if state.multinomial:
             width = max(state.logits_width, vocabulary_size)
-            token = draw_multinomial(state.generator, weights, width, state.dropped_bits)
+            token = draw_multinomial(state.generator, weights, width, state.dropped_noise_bits)
         else:
             token = draw_cumulative(state.generator, weights, total)
         if not state.cursor or _is_end(state, token) or accept(record_at(state.cursor, CURSOR), token):

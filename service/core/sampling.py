@@ -45,6 +45,7 @@ async def token_sampling(
         end_tokens=model.tokenizer.ends,
         logits_width=model.logits_width,
         logits_type=model.logits_type,
+        noise_type=model.noise_type,
         min_tokens=parameters.min_tokens,
         repetition_penalty=parameters.repetition_penalty,
         frequency_penalty=parameters.frequency_penalty,

@@ -34,9 +34,11 @@ class ServedModel:
         self.verification, self.known_lines = model.verification, model.known_lines
         self.vocabulary_size, self.logits_width = backend.vocabulary_size, model.logits_width
         if isinstance(model, OwnModel):
-            self.parameters, self.logits_type = model.code.parameter_count, model.logits_type
+            self.parameters = model.code.parameter_count
+            self.logits_type, self.noise_type = model.logits_type, model.noise_type
         else:
-            self.parameters, self.logits_type = model.architecture.parameters, "float32"
+            self.parameters = model.architecture.parameters
+            self.logits_type = self.noise_type = "float32"
         self.backend_reason = model.why if isinstance(model, OwnModel) else None
         self.backend, self.engine, self.settings, self.stats = backend, engine, settings, stats
         self.largest_stride = largest_stride(backend.window)

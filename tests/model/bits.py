@@ -31,7 +31,7 @@ SAMPLINGS = [
     Sampling(1.3, top_k=2, min_p=0.05),
     Sampling(0.7, top_p=0.9, repetition_penalty=1.3, frequency_penalty=0.2),
     Sampling(1.1, sampler="multinomial"),
-    Sampling(0.8, sampler="multinomial", logits_type="bfloat16"),
+    Sampling(0.8, sampler="multinomial", logits_type="bfloat16", noise_type="bfloat16"),
 ]
 STEPS = 24
 

@@ -67,7 +67,8 @@ def test_the_module_backends_step(design, as_function):
         backend = start(opened)
         assert (backend.name, backend.device, backend.workers) == ("module", "cuda", 1)
         assert all(map(is_on_card, opened.code.parameters)) and opened.code.is_copy != as_function
-        assert generated(backend, "a lad", 15, seed=1, logits_type=opened.logits_type) == expected
+        types = {"logits_type": opened.logits_type, "noise_type": opened.noise_type}
+        assert generated(backend, "a lad", 15, seed=1, **types) == expected
         with pytest.raises(LetterpressError, match="its weights are on cuda"):
             start(opened, device="cpu")
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from letterpress.model.backends.base import Row
 from letterpress.model.backends.startup import Launcher
+from letterpress.model.importing.loading import noise_type
 from letterpress.model.native.vectors import padded
 from letterpress.model.sampling.distribution import log_softmax, token_mask
 from letterpress.model.sampling.generator import pick
@@ -108,13 +109,23 @@ def test_the_first_multinomial_draw_is_torchs(size, top_k):
 @pytest.mark.parametrize("logits_type", ["bfloat16", "float16"])
 @pytest.mark.parametrize(("size", "temperature", "draws"), [(65, 1.0, 1500), (65, 0.7, 1500), (5000, 1.3, 300)])
 def test_16_bit_logits_are_drawn_with_torchs_rounding(logits_type, size, temperature, draws):
-    sampling = Sampling(temperature, sampler="multinomial", logits_type=logits_type)
+    noise = noise_type(getattr(torch, logits_type))
+    sampling = Sampling(temperature, sampler="multinomial", logits_type=logits_type, noise_type=noise)
     for seed in range(draws):
         logits = torch.tensor(np.random.default_rng(seed).normal(3, 2, size)).to(getattr(torch, logits_type))
         line = np.pad(logits.float().numpy(), (0, -size % 16))
         generator = torch.Generator().manual_seed(seed)
         expected = torch.multinomial((logits / temperature).softmax(-1), 1, generator=generator)
         assert draw_one(line, size, sampling, seed).token == expected
+
+
+@pytest.mark.parametrize("logits_type", ["bfloat16", "float16"])
+def test_a_torch_that_rounds_its_random_numbers_is_noticed(logits_type, monkeypatch):
+    def as_in_torch_2_13(probabilities, count, generator):
+        return (probabilities / torch.empty_like(probabilities).exponential_(generator=generator)).argmax(-1)
+
+    monkeypatch.setattr(torch, "multinomial", as_in_torch_2_13)
+    assert noise_type(getattr(torch, logits_type)) == logits_type
 
 
 def test_a_long_text_uses_torchs_uniform_numbers(backend):
