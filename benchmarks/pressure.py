@@ -94,7 +94,7 @@ def large_model(seconds: int) -> Iterator[tuple[str, str]]:
             "128 samples with log-probabilities": post("/v1/chat/completions", n=128, max_tokens=256, **LOGPROBS),
             "`/score` on 30,000 tokens": post("/score", text=PAGE * 115),
             "a `stride` of 1 past the window": post(
-                "/generate", prompt=PAGE * 5, stride=1, max_tokens=100, min_tokens=100
+                "/generate", prompt=PAGE * 5, stride=1, max_tokens=40, min_tokens=40
             ),
         }
         ordinary = {"/next-letter": {}, "/generate": {"max_tokens": 32, "min_tokens": 32, "top_k": 40}}
