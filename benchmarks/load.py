@@ -98,7 +98,11 @@ def wrk(
     needed = min(math.ceil(LATENCIES_A_RUN * p50) if tokens else 2 * seconds + 1, LONGEST_RUN)
     if (extend and needed > seconds * 1.3) or (not tokens and seconds < LONGEST_RUN):
         settle()
-        return wrk(running, route, bodies, connections, needed, pattern, extend, pause_after_429)
+        sent = int(requests) + connections + 1
+        unsent = deque(bodies)
+        unsent.rotate(-sent)  # or a prompt cache would answer the first ones
+        longer = wrk(running, route, list(unsent), connections, needed, pattern, extend, pause_after_429)
+        return longer._replace(requests=sent + longer.requests)
     return Measurement(tokens / elapsed if tokens else 0, p50, p99, running.memory, requests=int(requests))
 
 
@@ -109,7 +113,7 @@ def over_http(running: Running, route: str, bodies: list[dict], connections: int
     def run(seconds: float) -> Measurement:
         nonlocal least_seconds
         measured = wrk(running, route, list(unsent), connections, math.ceil(max(seconds, least_seconds)), pattern)
-        unsent.rotate(-measured.requests - connections)
+        unsent.rotate(-measured.requests - connections - 1)  # wrk draws one body to check its script
         least_seconds = min(LATENCIES_A_RUN * measured.p50, LONGEST_RUN)
         settle()
         return measured
