@@ -60,7 +60,7 @@ def test_a_step_that_hangs_fails_health(odd_folder, monkeypatch):
 def test_sigterm_finishes_accepted_work_then_ends_streams_with_an_error(tmp_path):
     log, options = (
         tmp_path / "log",
-        ("--shutdown-delay", 0.5, "--shutdown-grace", 1.5, "--request-timeout", 1e6, "--device", "cpu"),
+        ("--shutdown-delay", 2, "--shutdown-grace", 1.5, "--request-timeout", 1e6, "--device", "cpu"),
     )
     with serving_process(log, *options) as client:
         endless = client.begin(**LONGEST, stream=True)

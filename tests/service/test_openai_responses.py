@@ -146,7 +146,7 @@ def test_a_failure_on_the_way_is_the_streams_last_event(odd_folder, monkeypatch)
             return advance(*arguments)
 
         monkeypatch.setattr(client.backend, "advance", fail_after_some_text)
-        body = {"input": "a", "max_output_tokens": 4000, "stop": "never"}  # with a stop string, steps are short
+        body = {"input": "a", "max_output_tokens": 4000}  # which takes several steps
         *_, error = named_events(client, **body)
         assert (error.type, error.code) == ("error", "internal_error")
         sdk = openai.OpenAI(base_url=f"{client.url}/v1", api_key="none", max_retries=0)
