@@ -4,7 +4,7 @@ ARG BASE=python:3.14-slim-trixie
 ARG MODEL=
 
 FROM ${BASE} AS build
-# For a CUDA build: --build-arg TORCH_INDEX=https://pypi.org/simple --build-arg APT_PACKAGES="gcc libc6-dev"
+# For a CUDA build: --build-arg TORCH_INDEX=https://pypi.org/simple
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 # To install from a folder of wheels in place of any index
 ARG PIP_NO_INDEX=0
@@ -25,10 +25,6 @@ ENV LETTERPRESS_CACHE_DIR=/opt/letterpress/share/letterpress LETTERPRESS_MODEL=s
 RUN letterpress prepare --every-cpu && letterpress prepare --precision int8
 
 FROM ${BASE} AS service
-ARG APT_PACKAGES=
-RUN if [ -n "$APT_PACKAGES" ]; then \
-        apt-get update && apt-get install -y --no-install-recommends $APT_PACKAGES && rm -r /var/lib/apt/lists/*; \
-    fi
 # Python's own image comes without bytecode, which our user could not write.
 RUN python3 -m compileall -q -x '/(site-packages|tests?)/' "$(python3 -c 'import os; print(os.path.dirname(os.__file__))')" \
     && useradd --uid 10001 --create-home letterpress && install -d -o letterpress /cache
@@ -36,8 +32,7 @@ COPY --from=build /opt/letterpress /opt/letterpress
 ENV PATH=/opt/letterpress/bin:$PATH \
     LETTERPRESS_HOST=0.0.0.0 \
     LETTERPRESS_CACHE_DIR=/cache/kernel \
-    HF_HOME=/cache/huggingface \
-    TRITON_CACHE_DIR=/cache/triton
+    HF_HOME=/cache/huggingface
 USER 10001
 WORKDIR /home/letterpress
 EXPOSE 8000

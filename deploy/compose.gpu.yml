@@ -4,8 +4,7 @@ services:
   letterpress:
     build:
       args:
-        TORCH_INDEX: https://pypi.org/simple # whose Linux builds of torch bring CUDA and Triton
-        APT_PACKAGES: gcc libc6-dev # Triton compiles its launchers when the service starts
+        TORCH_INDEX: https://pypi.org/simple # whose Linux builds of torch bring CUDA
     image: letterpress:local-cuda
     environment:
       LETTERPRESS_DEVICE: cuda
