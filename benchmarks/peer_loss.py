@@ -22,7 +22,8 @@ def losses(text_file: Path, kept: Path) -> str:
 
 def _costs(name: str, text_file: Path, kept: Path) -> dict[str, float]:
     model, _ = prepare_model(name, kept)
-    pieces = pieces_of(model, text_file, LETTERS)
+    # llama-server refuses a prompt that fills the whole window, so no piece is longer than that.
+    pieces = [piece[: model.architecture.window] for piece in pieces_of(model, text_file, LETTERS)]
     exact, in_int8, _ = mean_losses(model, pieces)
     return {"Letterpress int8": in_int8 - exact} | {
         f"{peer.name} {precision}": np.mean(peer.losses(precision, pieces)) - exact
