@@ -3,6 +3,7 @@
 Nothing here can change a text, only how soon it comes.
 """
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +11,9 @@ from dataclasses import dataclass, field
 from letterpress.model.backends.base import Result, Row
 
 MAX_DRAFT = 15  # tokens
-TRIAL_DRAFT = 6  # tokens that are drafted to be timed; in a shorter draft, the cost of starting would hide the gain
+# The tokens that a batch drafts to be timed, with at least one for each row. With fewer, the cost of starting would
+# hide the gain. With more, the trial itself would slow a full batch down.
+TRIAL_DRAFT = 6
 MAX_DRAFTED_PROMPT = 16  # positions of a batch; reading more would take the draft longer than the pass that it saves
 MIN_GAIN = 1.1  # over plain passes, which need fewer of the engine's steps
 RETRY_AFTER = 32  # calls with the same choice, after which one call times the other choice again
@@ -60,7 +63,7 @@ class Planner:
             return [0] * len(rows)
         length = self._best_length(rows, rooms, steps, timings) if timings.drafted_token else 0
         if not length and can_be_timed and timings.calls_since_draft >= RETRY_AFTER:
-            length = min(TRIAL_DRAFT, steps - 1)
+            length = min(math.ceil(TRIAL_DRAFT / len(rows)), steps - 1)
         if not length:
             return None
         return [min(length, room) if _can_start(row, rows) else 0 for row, room in zip(rows, rooms, strict=True)]
