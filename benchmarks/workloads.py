@@ -135,7 +135,7 @@ SUITES = {
         peers=("transformers", "transformers, compiled", "torch.compile"),
         device="cuda",
         python_api=True,
-        settings={"max_batch": 512, "max_request_tokens": 512 * A.new},
+        settings={"max_batch": 512, "max_queue": 2048, "max_request_tokens": 512 * A.new},
     ),
 }
 

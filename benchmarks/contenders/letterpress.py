@@ -13,6 +13,7 @@ import letterpress
 from benchmarks.load import over_http, repeat, server
 from benchmarks.workloads import TYPING_CANDIDATES, Timer, Workload, prompt_texts
 from letterpress.model.storage.model import Model
+from letterpress.service.settings import ModelSettings
 
 COMMAND = str(Path(sys.executable).with_name("letterpress"))
 COMPLETION_TOKENS = '"completion_tokens":(%d+)'
@@ -72,6 +73,7 @@ class PythonAPI:
         settings: Mapping[str, int] = {},
     ) -> None:
         self.name, self._model = f"Python API, {precision}", model
+        settings = {setting: value for setting, value in settings.items() if setting in ModelSettings.model_fields}
         self._gpt = cleanup.enter_context(letterpress.load(name, device=device, precision=precision, **settings))
 
     def timer(self, workload: Workload, cleanup: contextlib.ExitStack) -> Timer:
