@@ -9,7 +9,6 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -95,25 +94,29 @@ def wrk(
     requests, tokens, failures, elapsed, p50, p99 = map(float, output.rpartition("RESULT")[2].split())
     if failures:
         raise SystemExit(f"{failures:.0f} requests to {route} failed")
+    used = int(requests) + connections + 1  # each connection abandons one, and wrk draws one to check its script
     needed = min(math.ceil(LATENCIES_A_RUN * p50) if tokens else 2 * seconds + 1, LONGEST_RUN)
     if (extend and needed > seconds * 1.3) or (not tokens and seconds < LONGEST_RUN):
         settle()
-        sent = int(requests) + connections + 1
-        unsent = deque(bodies)
-        unsent.rotate(-sent)  # or a prompt cache would answer the first ones
-        longer = wrk(running, route, list(unsent), connections, needed, pattern, extend, pause_after_429)
-        return longer._replace(requests=sent + longer.requests)
-    return Measurement(tokens / elapsed if tokens else 0, p50, p99, running.memory, requests=int(requests))
+        longer = wrk(running, route, _unused_first(bodies, used), connections, needed, pattern, extend, pause_after_429)
+        return longer._replace(bodies_used=used + longer.bodies_used)
+    return Measurement(tokens / elapsed if tokens else 0, p50, p99, running.memory, bodies_used=used)
+
+
+def _unused_first(bodies: list[dict], used: int) -> list[dict]:
+    """Move the used bodies to the end, so that no prompt cache sees a text again soon."""
+    start = used % len(bodies)
+    return bodies[start:] + bodies[:start]
 
 
 def over_http(running: Running, route: str, bodies: list[dict], connections: int, pattern: str) -> Timer:
-    """Each run goes on where the last one ended, so that no prompt cache sees a text again soon."""
-    unsent, least_seconds = deque(bodies), 0
+    """Each run goes on where the last one ended."""
+    least_seconds = 0
 
     def run(seconds: float) -> Measurement:
-        nonlocal least_seconds
-        measured = wrk(running, route, list(unsent), connections, math.ceil(max(seconds, least_seconds)), pattern)
-        unsent.rotate(-measured.requests - connections - 1)  # wrk draws one body to check its script
+        nonlocal bodies, least_seconds
+        measured = wrk(running, route, bodies, connections, math.ceil(max(seconds, least_seconds)), pattern)
+        bodies = _unused_first(bodies, measured.bodies_used)
         least_seconds = min(LATENCIES_A_RUN * measured.p50, LONGEST_RUN)
         settle()
         return measured

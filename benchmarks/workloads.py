@@ -67,7 +67,7 @@ class Measurement(NamedTuple):
     p99: float
     memory: float | None = None  # resident MB of a server
     setting: str = ""  # the fastest of those that a peer was tried in
-    requests: int = 0  # that a server answered
+    bodies_used: int = 0  # of those that wrk was given to send
 
 
 type Timer = Callable[[float], Measurement]  # runs one contender on one workload, for so many more seconds
