@@ -156,6 +156,7 @@ def test_the_image_gives_the_readmes_reply_at_once(plain):
         assert plain.curl(command) == json.loads(shown)
         assert plain.run("id", "-un") == "letterpress\n"
         plain.run(*plain.config["Healthcheck"]["Test"][1:])
+    assert not (plain.files / "usr/bin/gcc").exists()
     assert not (plain.files / "borrowed/torch/__init__.py").exists()
 
 
